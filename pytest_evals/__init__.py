@@ -1,0 +1,51 @@
+"""Evals for LLM agents and models, as pytest items.
+
+pytest imports this package in every run, so each name is loaded on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.recording import record_step as record_step
+    from pytest_evals.agents.run import AgentRun as AgentRun
+    from pytest_evals.declare.case import Case as Case
+    from pytest_evals.declare.dataset import Dataset as Dataset
+    from pytest_evals.declare.eval import Eval as Eval
+    from pytest_evals.errors import DeclarationError as DeclarationError
+    from pytest_evals.errors import EvalsError as EvalsError
+    from pytest_evals.results.records import CaseResult as CaseResult
+    from pytest_evals.results.records import Run as Run
+    from pytest_evals.results.records import Usage as Usage
+    from pytest_evals.results.report import Report as Report
+    from pytest_evals.results.threshold import MetricThreshold as MetricThreshold
+    from pytest_evals.scorers import *  # noqa: F403
+else:
+    _NAMES = {
+        "agents.recording": "record_step",
+        "agents.run": "AgentRun",
+        "declare.case": "Case",
+        "declare.dataset": "Dataset",
+        "declare.eval": "Eval",
+        "errors": "DeclarationError EvalsError",
+        "results.records": "CaseResult Run Usage",
+        "results.report": "Report",
+        "results.threshold": "MetricThreshold",
+        "scorers": """
+            Score answer_relevance best_of contains contains_all correctness edit_similarity
+            exact_match extract faithfulness iexact_match json_equals json_schema json_subset
+            length_between llm_judge max_steps not_contains numeric_close regex_match
+            semantic_similarity token_f1 tools_match used_tool wants_run
+        """,
+    }
+    _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""Calling any target, and reading any SDK's result as an AgentRun."""

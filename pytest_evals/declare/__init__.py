@@ -1,0 +1,1 @@
+"""What users write: Eval, its options, and datasets."""

@@ -1,0 +1,1 @@
+"""Running cases: one trial, and many at once."""

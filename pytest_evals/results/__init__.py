@@ -1,0 +1,1 @@
+"""Plain records, their store, and everything computed from them."""

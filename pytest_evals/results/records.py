@@ -1,0 +1,269 @@
+"""The records of a run. Encoded as JSON, they are the artifact.
+
+A field without a default is always written; one that holds its default is left out.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Status: TypeAlias = Literal["passed", "failed", "errored", "undecided", "skipped"]
+Stage: TypeAlias = Literal["fixture", "target", "scorer"]
+RegressionRule: TypeAlias = Literal["any", "significant"]
+
+# One step of a trace. "type" is "model" (with "content"), "tool" (with "name" and, where known,
+# "arguments", "result" and "error") or "note" (with "content"). A user's own keys are kept.
+Step: TypeAlias = dict[str, Any]
+
+
+class Usage(Struct, frozen=True):
+    """Tokens spent. Where they are unknown there is no Usage, never one of zeros."""
+
+    input_tokens: int
+    output_tokens: int
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One call of the target, scored."""
+
+    status: Status
+    output: Any
+    scores: dict[str, float]
+    reasons: dict[str, str]
+    # A traceback or a message; its last line says what went wrong.
+    error: str | None
+    # Seconds in the target and the scorers, without waits for a rate limit.
+    duration: float
+    trace: list[Step]
+    trial: int = 0
+    # The target's share of the duration; None if it gave no output.
+    latency: float | None = None
+    errored_in: Stage | None = None
+    # Why the case was skipped or left undecided.
+    note: str | None = None
+    # The target gave an AgentRun; `tools_used` stays None if it could not tell.
+    agent_run: bool = False
+    tools_used: list[str] | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    judge_usage: Usage | None = None
+    # Raw replies by scorer name, and the scorers whose reply could not be read.
+    judge_replies: dict[str, str] | None = None
+    unreadable: tuple[str, ...] = ()
+    # How the stored output or trace differs from the real one: "cut", "masked", "converted".
+    altered: tuple[str, ...] = ()
+    retries: int = 0
+    # Taken from an earlier run by --eval-resume or --eval-rescore, with no call of the target.
+    reused: bool = False
+
+
+class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
+    """A case's outcome.
+
+    With repeats, `trials` holds them all; scores are their means, duration, usage and cost their
+    sums, and the rest shows the first trial whose status is the case's.
+    """
+
+    id: str
+    input: Any
+    expected: Any
+    # The key of the eval it belongs to, and its place among that eval's available cases.
+    eval: str = ""
+    position: int = 0
+    # Hash of input and reference: a case whose digest differs in another run was edited.
+    digest: str = ""
+    # Hash of the whole row, which must be unchanged for a result to be reused.
+    row_digest: str = ""
+    groups: dict[str, str] | None = None
+    trials: list[Trial] | None = None
+
+    @property
+    def all_trials(self) -> list[Trial]:
+        return self.trials or [self]
+
+
+class MetricBound(Struct, frozen=True, omit_defaults=True):
+    """A gate on a metric or a scorer's mean."""
+
+    metric: str
+    minimum: float | None = None
+    maximum: float | None = None
+
+
+class Declaration(Struct, kw_only=True, omit_defaults=True):
+    """An eval's options as data. Code is described by name, never by repr."""
+
+    dataset: str = ""
+    target: str = ""
+    scorers: dict[str, str] = {}
+    input_field: str = "input"
+    expected_field: str | None = None
+    case_id_field: str | None = None
+    threshold: float = 1.0
+    required: tuple[str, ...] = ()
+    repeats: int = 1
+    min_passes: int = 1
+    min_pass_rate: float | None = None
+    gates: tuple[MetricBound, ...] = ()
+    metrics: tuple[str, ...] = ()
+    group_by: tuple[str, ...] = ()
+    price: tuple[float, float] | None = None
+
+
+class Group(Struct, kw_only=True):
+    """The cases that share one value of a `group_by` field, skipped ones aside."""
+
+    total: int
+    passed: int
+    pass_rate: float
+    interval: tuple[float, float]
+
+
+class ScoreChange(Struct):
+    """A scorer's mean over the paired cases that it scored on both sides."""
+
+    before: float
+    after: float
+    count: int
+
+
+class Comparison(Struct, kw_only=True, omit_defaults=True):
+    """One eval against another run of it, or against its first variant, paired by case id."""
+
+    broke: list[str]
+    fixed: list[str]
+    # Two-sided.
+    p_value: float
+    # One-sided, for "it got worse", before any correction across evals.
+    p_worse: float
+    test: Literal["mcnemar", "sign-flip"]
+    paired: int
+    # The baseline's uuid, or the first variant's name.
+    against: str
+    # Pass rates over the paired cases.
+    before: float
+    after: float
+    added: list[str] = []
+    removed: list[str] = []
+    edited: list[str] = []
+    score_changes: dict[str, ScoreChange] = {}
+    # Option name to its value before and after.
+    declaration_changes: dict[str, tuple[Any, Any]] = {}
+    # So few cases are paired that a real drop could not be told from noise.
+    too_small: bool = False
+
+
+class EvalResult(Struct, kw_only=True, omit_defaults=True):
+    """One eval, or one variant of it. `total` counts results, skipped ones included."""
+
+    name: str
+    # The declaring file, from the project root, with forward slashes.
+    file: str
+    available: int
+    selected: int
+    total: int
+    passed: int
+    failed: int
+    errored: int
+    undecided: int
+    skipped: int
+    # None where every case was skipped, or none finished.
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    mean_scores: dict[str, float]
+    # How many cases stand behind each mean.
+    score_counts: dict[str, int]
+    # None is a figure that is unknown.
+    metrics: dict[str, Any]
+    declaration: Declaration
+    cases: list[CaseResult]
+    variant: str | None = None
+    description: str = ""
+    # pytest's node id of the class, from which `case_node_id` builds each case's.
+    node_id: str = ""
+    groups: dict[str, dict[str, Group]] = {}
+    unreadable: int = 0
+    comparison: Comparison | None = None
+    # A baseline was given, and it lacks this eval.
+    new: bool = False
+    variant_comparison: Comparison | None = None
+    concurrency: int = 1
+    # Hash of the target's and scorers' code, which stands in for git outside a repository.
+    code_digest: str = ""
+    # Paid results kept for --eval-resume that are not this run's cases: trials of a case that
+    # did not finish, and the resumed run's results that were not reached.
+    spare: list[CaseResult] = []
+
+    @classmethod
+    def empty(cls, name: str, file: str, declaration: Declaration, **fields: Any) -> "EvalResult":
+        """An eval with no results yet."""
+        counts = ("available", "selected", "total", "passed", "failed", "errored", "undecided")
+        blank: dict[str, Any] = dict.fromkeys((*counts, "skipped"), 0)
+        blank |= {"pass_rate": None, "interval": None, "cases": []}
+        blank |= {"mean_scores": {}, "score_counts": {}, "metrics": {}}
+        return cls(name=name, file=file, declaration=declaration, **(blank | fields))
+
+    @property
+    def label(self) -> str:
+        return self.name if self.variant is None else f"{self.name}[{self.variant}]"
+
+    @property
+    def key(self) -> str:
+        """What tells this eval from every other, within a run and across runs."""
+        return f"{self.file}::{self.label}"
+
+
+class Gate(Struct):
+    """The verdict. `passed` is true exactly when there is no reason to fail."""
+
+    passed: bool
+    reasons: list[str]
+
+
+class GitState(Struct, omit_defaults=True):
+    commit: str | None
+    dirty: bool
+    # Hash of each changed tracked file and each untracked Python file, by path.
+    changes: dict[str, str] = {}
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    """Everything one `pytest --evals` or `evaluate()` produced."""
+
+    format: int
+    uuid: str
+    status: Literal["complete", "incomplete"]
+    # ISO 8601, in UTC.
+    started: str
+    gate: Gate
+    evals: list[EvalResult]
+    duration: float = 0.0
+    name: str | None = None
+    tags: list[str] = []
+    notes: str | None = None
+    git: GitState | None = None
+    # Narrowed by -k, -m, --lf or a node id.
+    partial: bool = False
+    # (2, 4) for --eval-shard 2/4. A shard's `available` counts the whole eval.
+    shard: tuple[int, int] | None = None
+    min_pass_rate: float | None = None
+    fail_on_regression: RegressionRule | None = None
+    # What went wrong outside the cases, such as an interrupt. Each fails the gate.
+    problems: list[str] = []
+    # Uuids of other runs.
+    baseline: str | None = None
+    resumed_from: str | None = None
+    rescored_from: str | None = None
+    merged_from: list[str] = []
+
+    def title(self, result: EvalResult) -> str:
+        """An eval's label, with its file only where another eval has the same label."""
+        clashes = sum(other.label == result.label for other in self.evals) > 1
+        return result.key if clashes else result.label

@@ -1,0 +1,1 @@
+"""The scorer protocol and the built-in scorers."""

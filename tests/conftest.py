@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Several SDKs report home unless told not to; subprocesses inherit these.
+os.environ.update(
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    ORT_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public datasets with known scores."""
+    folder = os.environ.get("EVALS_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("EVALS_REFERENCE_DATA is not set")
+    return Path(folder)
