@@ -59,6 +59,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     unreadable: tuple[str, ...] = ()
     # How the stored output or trace differs from the real one: "cut", "masked", "converted".
     altered: tuple[str, ...] = ()
+    # The output was not a JSON value (a pydantic model, say), though its content is whole.
+    retyped: bool = False
     retries: int = 0
     # Taken from an earlier run by --eval-resume or --eval-rescore, with no call of the target.
     reused: bool = False
@@ -83,6 +85,8 @@ class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
     row_digest: str = ""
     groups: dict[str, str] | None = None
     trials: list[Trial] | None = None
+    # Under pytest, the end of what a case that did not pass printed and logged.
+    captured: str | None = None
 
     @property
     def all_trials(self) -> list[Trial]:
@@ -197,6 +201,8 @@ class EvalResult(Struct, kw_only=True, omit_defaults=True):
     concurrency: int = 1
     # Hash of the target's and scorers' code, which stands in for git outside a repository.
     code_digest: str = ""
+    # The dataset's file, from the project root. Editing it does not count as changing the code.
+    dataset_file: str | None = None
     # Paid results kept for --eval-resume that are not this run's cases: trials of a case that
     # did not finish, and the resumed run's results that were not reached.
     spare: list[CaseResult] = []

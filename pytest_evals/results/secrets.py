@@ -1,0 +1,47 @@
+"""Masking the values of environment variables that are named like secrets."""
+
+import os
+import re
+
+_SHORTEST = 16
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
+    r"|(?<![A-Z])(AUTH|AUTHORIZATION|BEARER|COOKIE|PASS|PAT|DSN)(?![A-Z]|_SOCK)"
+    r"|_PWD$|CONNECTION_STRING"
+)
+
+
+class Secrets:
+    """Remembers each secret it has seen, because fixtures set and unset variables."""
+
+    def __init__(self) -> None:
+        self._seen_names: dict[str, bool] = {}
+        # Longest first, so that a secret that holds another is masked whole.
+        self._masks: dict[str, str] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        for name in os.environ:
+            if name not in self._seen_names:
+                self._seen_names[name] = bool(_SECRET_NAME.search(name.upper()))
+            if self._seen_names[name]:
+                self._remember(name, os.environ.get(name, ""))
+
+    def _remember(self, name: str, value: str) -> None:
+        if len(value) < _SHORTEST or value in self._masks:
+            return
+        import json
+        from urllib.parse import quote
+
+        # Error messages and logs hold a value escaped as often as plain.
+        encoded = quote(value, safe="", errors="replace")
+        spellings = {value, value.strip(), repr(value)[1:-1], json.dumps(value)[1:-1], encoded}
+        found = {text: f"[masked {name}]" for text in spellings if len(text) >= _SHORTEST}
+        self._masks = dict(sorted((self._masks | found).items(), key=lambda pair: -len(pair[0])))
+
+    def mask(self, text: str) -> str:
+        if len(text) >= _SHORTEST:
+            for secret, mask in self._masks.items():
+                if secret in text:
+                    text = text.replace(secret, mask)
+        return text
