@@ -1,0 +1,84 @@
+"""What there is to say about one case. Light and quick: pytest asks for it once per failure."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_evals.reports import figures
+from pytest_evals.reports.text import as_block, one_line
+from pytest_evals.results.records import CaseResult, Declaration, Trial
+
+NOT_PASSED = ("errored", "failed", "undecided")
+_LONGEST_VALUE = 500
+_LONGEST_TRACEBACK = 8000
+
+
+def case_message(case: CaseResult, declaration: Declaration) -> str:
+    """Why a case did not pass, as plain text whose first line can stand alone."""
+    lines = [headline(case, declaration)]
+    lines += [
+        f"{label}: {one_line(value, _LONGEST_VALUE)}" for label, value in texts(case, declaration)
+    ]
+    if case.scores:
+        lines.append(f"scores: {scores_line(case, declaration.threshold)}")
+    lines += [f"  {line}" for line in reason_lines(case, _LONGEST_VALUE)]
+    if case.error:
+        lines += ["", as_block(case.error.rstrip(), _LONGEST_TRACEBACK)]
+    return "\n".join(lines)
+
+
+def scores_line(case: Trial, threshold: float = 1.0) -> str:
+    """Every score, as in `f1=0.8, links=1`. None is rounded up to the threshold."""
+    bars = (threshold,)
+    return ", ".join(
+        f"{one_line(name)}={figures.number(value, bars)}" for name, value in case.scores.items()
+    )
+
+
+def reason_lines(case: Trial, longest: int) -> list[str]:
+    return [one_line(f"{name}: {reason}", longest) for name, reason in case.reasons.items()]
+
+
+def headline(case: Trial, declaration: Declaration) -> str:
+    """How the case or trial came by its status, in one line."""
+    if case.status == "errored":
+        stage = f"{case.errored_in} error" if case.errored_in else "error"
+        last_line = (case.error or "").rstrip().rpartition("\n")[2]
+        return f"{stage}: {one_line(last_line)}"
+    if case.status in ("skipped", "undecided"):
+        return one_line(case.note or case.status)
+    if isinstance(case, CaseResult) and case.trials:
+        passes = sum(trial.status == "passed" for trial in case.trials)
+        return f"{passes} of {len(case.trials)} trials passed, {declaration.min_passes} needed"
+    return "" if case.status == "passed" else _shortfall(case.scores, declaration)
+
+
+def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
+    threshold = declaration.threshold
+    lowest_pass = threshold - 1e-9
+    mean = sum(scores.values()) / len(scores) if scores else threshold
+    if mean < lowest_pass:
+        subject, value = ("mean score" if len(scores) > 1 else "the score"), mean
+    elif low := [name for name in declaration.required if scores.get(name, 1) < lowest_pass]:
+        subject, value = f"required score {one_line(low[0])}", scores[low[0]]
+    else:
+        return "decide() failed the case"
+    shown = figures.number(value, (threshold,))
+    return f"{subject} is {shown}, below the threshold {threshold:.10g}"
+
+
+def has_output(case: Trial) -> bool:
+    """A target that answered None gave an output; one that raised or never ran did not."""
+    return case.output is not None or case.latency is not None or bool(case.scores)
+
+
+def has_reference(case: CaseResult, declaration: Declaration) -> bool:
+    return case.expected is not None or declaration.expected_field is not None
+
+
+def texts(case: CaseResult, declaration: Declaration) -> Iterator[tuple[str, Any]]:
+    """The input, the output and the reference, as far as the case has them."""
+    yield "input", case.input
+    if has_output(case):
+        yield "output", case.output
+    if has_reference(case, declaration):
+        yield "expected", case.expected

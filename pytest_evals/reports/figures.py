@@ -1,0 +1,90 @@
+"""How numbers are written, in every format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_evals.reports.text import one_line
+
+UNKNOWN = "unknown"
+# Closer than this is float rounding, not a difference.
+_SAME = 1e-12
+_MOST_DIGITS = 12
+
+
+def _side(value: float, mark: float) -> int:
+    return (value > mark + _SAME) - (value < mark - _SAME)
+
+
+def _digits(value: float, fewest: int, bars: Sequence[float]) -> int:
+    """Enough decimals that rounding moves the value neither onto nor across any bar."""
+    for digits in range(fewest, _MOST_DIGITS):
+        rounded = round(value, digits)
+        if rounded == value or all(_side(rounded, mark) == _side(value, mark) for mark in bars):
+            return digits
+    return _MOST_DIGITS
+
+
+def percent(rate: float | None, bars: Sequence[float] = ()) -> str:
+    if rate is None:
+        return UNKNOWN
+    digits = _digits(rate, 3, (0, 1, *bars))
+    return f"{round(rate, digits):.{digits - 2}%}"
+
+
+def bar(rate: float) -> str:
+    """A pass rate that the user asked for, with the digits they gave."""
+    return f"{rate * 100:.10g}%"
+
+
+def number(value: float, bars: Sequence[float] = ()) -> str:
+    """A score or a metric, without trailing zeros."""
+    if value % 1 == 0:
+        return f"{value:,.0f}"
+    return f"{value:,.{_digits(value, 3, (0, 1, *bars))}f}".rstrip("0").rstrip(".")
+
+
+def change(before: float, after: float) -> str:
+    return f"{number(before, (after,))} -> {number(after, (before,))}"
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return UNKNOWN if bounds is None else f"{bounds[0]:.1%} to {bounds[1]:.1%}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value < 0.001:
+        return "<1 ms"
+    if value < 0.9995:
+        return f"{value * 1000:.0f} ms"
+    if value < 120:
+        return f"{value:.{2 if value < 10 else 1}f} s"
+    return "{} min {} s".format(*divmod(round(value), 60))
+
+
+def dollars(value: float | None, bars: Sequence[float] = ()) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"${value:,.{_digits(value, 4 if 0 < value < 1 else 2, (0, *bars))}f}"
+
+
+def p_value(value: float) -> str:
+    if value < 1e-300:
+        return "p < 1e-300"
+    return f"p = {value:.3g}" if value < 0.001 else f"p = {number(value, (0.05,))}"
+
+
+def metric(name: str, value: Any, bars: Sequence[float] = ()) -> str:
+    """A metric in the unit its name implies. Users' own may be any JSON value."""
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return one_line(value, 60)
+    if name.startswith("latency_"):
+        return f"{number(value, bars)} s" if bars else seconds(value)
+    return dollars(value, bars) if name.endswith("cost_usd") else number(value, bars)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,162 @@
+"""An eval's figures as tables of text, which each format then draws in its own way."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pytest_evals.reports import figures, wording
+from pytest_evals.reports.text import one_line
+from pytest_evals.results.records import EvalResult, Group, Run
+
+# An eval, as its one result or as a result for each variant.
+Variants = Sequence[EvalResult]
+
+_LONGEST_LABEL = 40
+_MOST_ROWS = 20
+_NOT_THERE = "-"
+
+
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str]]
+    # How many columns hold words, on the left. The rest hold numbers.
+    labels: int = 1
+    note: str = ""
+
+
+class Confusion(NamedTuple):
+    labels: list[str]
+    # A row for each expected label, a column for each output.
+    matrix: list[list[int]]
+
+
+def by_eval(run: Run) -> list[list[EvalResult]]:
+    """The run's results, with the variants of each eval together."""
+    together: dict[tuple[str, str], list[EvalResult]] = {}
+    for result in run.evals:
+        together.setdefault((result.file, result.name), []).append(result)
+    return list(together.values())
+
+
+def label(value: object) -> str:
+    return one_line(value, _LONGEST_LABEL)
+
+
+def eval_tables(run: Run, variants: Variants, *, widest_matrix: int) -> list[Table]:
+    tables = [counts_table(run, variants), figures_table(variants)]
+    tables += [groups_table(variants, field) for field in group_fields(variants)]
+    for result in variants:
+        if found := confusion(result):
+            tables.append(confusion_table(result, found, widest_matrix))
+    return [table for table in tables if table.rows]
+
+
+def counts_table(run: Run, results: Variants, *, titled: bool = False) -> Table:
+    """A row for each result, led by its title if `titled`, or else by its variant if any."""
+    statuses = ["passed", "failed", "errored"]
+    statuses += [s for s in ("undecided", "skipped") if any(getattr(r, s) for r in results)]
+    columns = {}
+    if titled:
+        columns["eval"] = [one_line(run.title(result)) for result in results]
+    elif results[0].variant is not None:
+        columns["variant"] = [label(result.variant) for result in results]
+    labels = len(columns)
+    columns["cases"] = [f"{result.total:,}" for result in results]
+    columns |= {status: [f"{getattr(r, status):,}" for r in results] for status in statuses}
+    columns["pass rate"] = [wording.pass_rate(run, result) for result in results]
+    columns["95% interval"] = [figures.interval(result.interval) for result in results]
+    bars = [wording.pass_rate_bar(run, result) for result in results]
+    if any(bar is not None for bar in bars):
+        columns["needs"] = [_NOT_THERE if bar is None else figures.bar(bar) for bar in bars]
+    return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels)
+
+
+def scorer_names(variants: Variants) -> list[str]:
+    """Declared scorers too, so that one that never gave a score is seen to be missing."""
+    return _union([*result.declaration.scorers, *result.mean_scores] for result in variants)
+
+
+def figures_table(variants: Variants) -> Table:
+    rows = [
+        [label(name), *(wording.mean_score(result, name) for result in variants)]
+        for name in scorer_names(variants)
+    ]
+    rows += metrics_table(variants).rows
+    return Table(["score or metric", *_headers(variants, "value")], rows, len(variants) + 1)
+
+
+def metrics_table(variants: Variants) -> Table:
+    names = _union(result.metrics for result in variants)
+    if any(confusion(result) for result in variants):
+        names.remove("confusion")
+    rows = [[label(name), *(_metric(result, name) for result in variants)] for name in names]
+    return Table(["metric", *_headers(variants, "value")], rows)
+
+
+def _metric(result: EvalResult, name: str) -> str:
+    return figures.metric(name, result.metrics.get(name), wording.metric_bars(result, name))
+
+
+def group_fields(variants: Variants) -> list[str]:
+    return _union(result.groups for result in variants)
+
+
+def group_values(variants: Variants, field: str, most: int) -> tuple[list[str], str]:
+    """The values to show, and a note if there were too many for all of them."""
+    groups = [result.groups.get(field, {}) for result in variants]
+    values = _union(groups)
+    if len(values) <= most:
+        return values, ""
+    values.sort(key=lambda value: min(each[value].pass_rate for each in groups if value in each))
+    return values[:most], f"The {most} lowest of {len(values):,} groups."
+
+
+def groups_table(variants: Variants, field: str) -> Table:
+    values, note = group_values(variants, field, _MOST_ROWS)
+    named = variants[0].variant is not None
+    rows = [
+        [label(value), *([label(result.variant)] if named else []), *group_cells(group)]
+        for value in values
+        for result in variants
+        if (group := result.groups.get(field, {}).get(value))
+    ]
+    leading = [label(field), "variant"] if named else [label(field)]
+    return Table([*leading, "passed", "pass rate", "95% interval"], rows, len(leading), note)
+
+
+def group_cells(group: Group) -> list[str]:
+    share = f"{group.passed:,} of {group.total:,}"
+    return [share, figures.percent(group.pass_rate), figures.interval(group.interval)]
+
+
+def confusion(result: EvalResult) -> Confusion | None:
+    match result.metrics.get("confusion"):
+        case {"labels": list(labels), "matrix": list(matrix)}:
+            return Confusion([label(each) for each in labels], matrix)
+    return None
+
+
+def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
+    """The matrix if it fits in `widest` characters, or else its commonest mistakes."""
+    labels, matrix = found
+    prefix = "" if result.variant is None else f"{label(result.variant)}: "
+    corner = f"{prefix}expected \\ output"
+    if max(map(len, [corner, *labels])) + sum(len(each) + 4 for each in labels) <= widest:
+        rows = [[name, *(f"{n:,}" for n in row)] for name, row in zip(labels, matrix, strict=True)]
+        return Table([corner, *labels], rows)
+    mistakes = sorted(
+        (-count, row, column)
+        for row, counts in enumerate(matrix)
+        for column, count in enumerate(counts)
+        if count and row != column
+    )
+    rows = [[labels[row], labels[column], f"{-n:,}"] for n, row, column in mistakes[:_MOST_ROWS]]
+    note = f"The commonest confusions among {len(labels):,} labels."
+    return Table([f"{prefix}expected", "output", "cases"], rows, 2, note)
+
+
+def _headers(variants: Variants, unnamed: str) -> list[str]:
+    return [unnamed if result.variant is None else label(result.variant) for result in variants]
+
+
+def _union(lists: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))

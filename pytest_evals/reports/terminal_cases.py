@@ -1,0 +1,104 @@
+"""Single cases for the terminal: briefly, in full, or beside the baseline's."""
+
+from collections.abc import Iterable, Iterator
+
+from pytest_evals.reports import cases, details
+from pytest_evals.reports.changes import Flip
+from pytest_evals.reports.text import as_block, one_line
+from pytest_evals.results.node_ids import case_node_id
+from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Step, Trial
+
+_CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33"}
+_STYLE_OF = {"passed": "green", "fixed": "green", "failed": "red", "errored": "red", "broke": "red"}
+# With the label before it, a brief value fits in 100 columns.
+_BRIEF = 86
+_FULL = 20_000
+
+Field = tuple[str, str]
+
+
+class Paint:
+    def __init__(self, color: bool) -> None:
+        self.color = color
+
+    def __call__(self, text: str, style: str) -> str:
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color else text
+
+    def status(self, word: str) -> str:
+        return self(word.upper(), _STYLE_OF.get(word, "yellow"))
+
+
+def case_block(result: EvalResult, case: CaseResult, paint: Paint, *, full: bool) -> str:
+    return _block(case.status, result, case, _fields(result, case, full), paint)
+
+
+def flip_block(result: EvalResult, flip: Flip, paint: Paint, *, full: bool) -> str:
+    """A case's block, with the baseline's output before its own and the scores that moved."""
+    kind, before, after = flip
+    old = before.output if cases.has_output(before) else f"({before.status}, no output stored)"
+    fields = []
+    for label, text in _fields(result, after, full):
+        fields.append(("after" if label == "output" else label, text))
+        if label == "input":
+            fields.append(("before", as_block(old, _FULL) if full else one_line(old, _BRIEF)))
+    fields.append(("moved", details.moved_scores(before, after)))
+    return _block(kind, result, after, fields, paint)
+
+
+def _fields(result: EvalResult, case: CaseResult, full: bool) -> Iterator[Field]:
+    return (_full_fields if full else _brief_fields)(case, result.declaration)
+
+
+def _block(
+    word: str, result: EvalResult, case: CaseResult, fields: Iterable[Field], paint: Paint
+) -> str:
+    lines = [f"{paint.status(word)} {paint(one_line(case_node_id(result, case.id), 500), 'bold')}"]
+    for label, text in fields:
+        if text or label in ("input", "output", "expected", "before", "after"):
+            # Behind the bar, no line of a model's can pass for ours or for a CI runner's command.
+            for index, line in enumerate(text.split("\n")):
+                margin = paint(f"  {'' if index else label:<8} |", "dim")
+                lines.append(f"{margin} {line}" if line else margin)
+    return "\n".join(lines)
+
+
+def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
+    yield "why", cases.headline(case, declaration)
+    for label, value in cases.texts(case, declaration):
+        yield label, one_line(value, _BRIEF)
+    scores = [cases.scores_line(case, declaration.threshold), *cases.reason_lines(case, _BRIEF)]
+    yield "scores", "\n".join(filter(None, scores))
+
+
+def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
+    yield "why", cases.headline(case, declaration)
+    for label, value in cases.texts(case, declaration):
+        yield label, as_block(value, _FULL)
+    if not case.trials:
+        yield from _outcome_fields(case, declaration)
+    else:
+        yield "means", cases.scores_line(case, declaration.threshold)
+    for trial in case.trials or ():
+        why = cases.headline(trial, declaration)
+        yield f"trial {trial.trial}", f"{trial.status}: {why}" if why else trial.status
+        if cases.has_output(trial):
+            yield " output", as_block(trial.output, _FULL)
+        yield from ((f" {label}", text) for label, text in _outcome_fields(trial, declaration))
+    yield "took", "; ".join(details.remarks(case))
+
+
+def _outcome_fields(trial: Trial, declaration: Declaration) -> Iterator[Field]:
+    yield "scores", cases.scores_line(trial, declaration.threshold)
+    for label, texts in (("reason", trial.reasons), ("judge", trial.judge_replies or {})):
+        for name, text in texts.items():
+            unreadable = " (unreadable)" if label == "judge" and name in trial.unreadable else ""
+            yield label, as_block(f"{name}{unreadable}: {text}", _FULL)
+    yield "error", as_block((trial.error or "").rstrip(), _FULL)
+    yield "trace", "\n".join(_step_text(step, place) for place, step in enumerate(trial.trace, 1))
+
+
+def _step_text(step: Step, place: int) -> str:
+    kind, name, parts = details.shown_step(step, _FULL)
+    heading = f"{place}. {kind} {name}".rstrip()
+    lines = [text if key == "content" else f"{key}: {text}" for key, text in parts]
+    return "\n".join([heading, *lines]).replace("\n", "\n   ")

@@ -1,0 +1,189 @@
+"""The sentences that every format shares. Each is printable and on one line."""
+
+from collections.abc import Sequence
+
+from pytest_evals.reports import figures
+from pytest_evals.reports.figures import counted
+from pytest_evals.reports.text import one_line
+from pytest_evals.results.compare import counterpart
+from pytest_evals.results.gate import met
+from pytest_evals.results.records import Comparison, EvalResult, Run
+
+_TESTS = {"mcnemar": "exact McNemar", "sign-flip": "sign-flip test"}
+_LONGEST_REASON = 1000
+_IDS_LISTED = 8
+
+
+def short_id(uuid: str) -> str:
+    return one_line(uuid[:8])
+
+
+def run_label(run: Run) -> str:
+    return f"{one_line(run.name, 60)} ({short_id(run.uuid)})" if run.name else short_id(run.uuid)
+
+
+def started(run: Run) -> str:
+    return one_line(run.started[:16].replace("T", " "))
+
+
+def commit(run: Run) -> str:
+    if not (run.git and run.git.commit):
+        return ""
+    return short_id(run.git.commit) + (" (dirty)" if run.git.dirty else "")
+
+
+def run_facts(run: Run) -> list[tuple[str, str]]:
+    """What identifies a run and where it came from."""
+    facts = {
+        "run": run_label(run),
+        "started": f"{started(run)} UTC",
+        "took": figures.seconds(run.duration) if run.duration else "",
+        "commit": commit(run),
+        "tags": one_line(", ".join(run.tags)),
+        "baseline": short_id(run.baseline or ""),
+        "resumed from": short_id(run.resumed_from or ""),
+        "rescored from": short_id(run.rescored_from or ""),
+        "merged from": counted(len(run.merged_from), "shard") if run.merged_from else "",
+        "notes": one_line(run.notes or "", _LONGEST_REASON),
+    }
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def verdict(run: Run) -> str:
+    """One word. A shard that nothing went wrong in has not passed a gate either."""
+    if not run.gate.passed:
+        return "failed"
+    return "deferred" if run.shard else "passed"
+
+
+def verdict_reasons(run: Run) -> list[str]:
+    reasons = met(run) if run.gate.passed else run.gate.reasons
+    return [one_line(reason, _LONGEST_REASON) for reason in reasons]
+
+
+def caveats(run: Run) -> list[str]:
+    """Why the figures do not speak for the whole suite."""
+    total, selected, available = (
+        sum(getattr(result, count) for result in run.evals)
+        for count in ("total", "selected", "available")
+    )
+    said = []
+    if run.status == "incomplete":
+        said.append(f"Incomplete run: results for {total:,} of {counted(selected, 'case')}.")
+    if run.partial:
+        share = f" ({selected:,} of {available:,})" if selected < available else ""
+        said.append(f"Partial run: judged only on the cases selected{share}.")
+    if run.shard:
+        said.append(f"Shard {run.shard[0]} of {run.shard[1]}: the figures cover only its cases.")
+    return said
+
+
+def eval_notes(result: EvalResult) -> list[str]:
+    """What a reader should know before trusting an eval's figures."""
+    said = []
+    if result.unreadable:
+        replies = counted(result.unreadable, "judge reply", "judge replies")
+        said.append(f"{replies} unreadable, scored 0.")
+    if reused := sum(case.reused for case in result.cases):
+        said.append(f"{counted(reused, 'result')} reused from an earlier run.")
+    if result.declaration.repeats > 1:
+        declared = result.declaration
+        said.append(f"{declared.repeats} trials a case, of which {declared.min_passes} must pass.")
+    if result.new:
+        said.append("New: the baseline lacks this eval.")
+    return said
+
+
+def notes(variants: Sequence[EvalResult]) -> list[str]:
+    """Every variant's notes. One that holds for all of them is said once."""
+    each = [eval_notes(result) for result in variants]
+    shared = [note for note in each[0] if all(note in own for own in each)]
+    return shared + [
+        f"{one_line(result.variant)}: {note}"
+        for result, own in zip(variants, each, strict=True)
+        for note in own
+        if note not in shared
+    ]
+
+
+def description(result: EvalResult) -> str:
+    """The first paragraph of the eval's docstring."""
+    return one_line(" ".join(result.description.strip().split("\n\n")[0].split()), 400)
+
+
+def pass_rate_bar(run: Run, result: EvalResult) -> float | None:
+    """The pass rate that the eval must reach, if one is stated."""
+    bars = (run.min_pass_rate, result.declaration.min_pass_rate)
+    return max((bar for bar in bars if bar is not None), default=None)
+
+
+def pass_rate(run: Run, result: EvalResult) -> str:
+    bars = [run.min_pass_rate or 0, result.declaration.min_pass_rate or 0]
+    return figures.percent(result.pass_rate, bars + metric_bars(result, "pass_rate"))
+
+
+def metric_bars(result: EvalResult, name: str) -> list[float]:
+    gates = [gate for gate in result.declaration.gates if gate.metric == name]
+    return [bar for gate in gates for bar in (gate.minimum, gate.maximum) if bar is not None]
+
+
+def mean_score(result: EvalResult, name: str) -> str:
+    """A scorer's mean, with the count behind it."""
+    behind = f"{result.score_counts.get(name, 0):,} of {result.total - result.skipped:,} scored"
+    mean = result.mean_scores.get(name)
+    return f"{figures.metric('', mean, metric_bars(result, name))} ({behind})"
+
+
+def paired_test(comparison: Comparison) -> str:
+    return f"{figures.p_value(comparison.p_value)} ({_TESTS[comparison.test]}, two-sided)"
+
+
+def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
+    """A comparison, most important first."""
+    before = figures.percent(comparison.before, (comparison.after,))
+    after = figures.percent(comparison.after, (comparison.before,))
+    lines = [
+        f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed; "
+        f"pass rate {before} -> {after} on {counted(comparison.paired, 'paired case')}",
+        paired_test(comparison),
+    ]
+    if comparison.too_small:
+        lines.append("too few paired cases to tell a real drop from noise")
+    for name, moved in comparison.score_changes.items():
+        change = figures.change(moved.before, moved.after)
+        lines.append(f"{one_line(name)} {change} ({moved.count:,} scored on both sides)")
+    for option, (old, new) in comparison.declaration_changes.items():
+        lines.append(f"{one_line(option)} changed: {one_line(old)} -> {one_line(new)}")
+    for kind in ("added", "removed", "edited"):
+        if ids := getattr(comparison, kind):
+            lines.append(f"{len(ids):,} {kind}, not paired: {id_list(ids, every_id=every_id)}")
+    return lines
+
+
+def comparisons(result: EvalResult, *, every_id: bool = False) -> list[tuple[str, list[str]]]:
+    """A title and lines for each comparison that the eval has."""
+    found = []
+    if against := result.variant_comparison:
+        title = f"{one_line(result.variant)} against {one_line(against.against)}"
+        found.append((title, comparison_lines(against)))
+    if against := result.comparison:
+        subject = "Against" if result.variant is None else f"{one_line(result.variant)} against"
+        title = f"{subject} baseline {short_id(against.against)}"
+        found.append((title, comparison_lines(against, every_id=every_id)))
+    return found
+
+
+def id_list(ids: list[str], *, every_id: bool = False) -> str:
+    listed = ids if every_id else ids[:_IDS_LISTED]
+    more = f" and {len(ids) - len(listed):,} more" if len(listed) < len(ids) else ""
+    return ", ".join(one_line(case_id, 60) for case_id in listed) + more
+
+
+def missing_evals(run: Run, baseline: Run | None) -> list[str]:
+    """A sentence about the baseline's evals that this run lacks, if there are any."""
+    if baseline is None or run.partial:
+        return []
+    paired = [counterpart(baseline, result, run.evals) for result in run.evals]
+    keys = {old.key for old in paired if old}
+    names = [baseline.title(old) for old in baseline.evals if old.key not in keys]
+    return [f"Only in the baseline: {id_list(names)}."] if names else []
