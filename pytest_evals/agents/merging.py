@@ -1,0 +1,86 @@
+"""Join the steps that were recorded with those of the returned run, counting each once."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from pytest_evals.agents.steps import tool_names
+from pytest_evals.results.records import Step
+
+
+def merge_steps(recorded: list[Step], returned: list[Step]) -> list[Step]:
+    """Both traces in order. A step seen from both sides appears once, with the keys of both."""
+    twins = _twins(recorded, returned)
+    merged = [dict(step) for step in returned]
+    before: dict[int, list[Step]] = {}
+    loose: list[Step] = []
+    for index, step in enumerate(recorded):
+        if (twin := twins.get(index)) is None:
+            loose.append(step)
+        else:
+            merged[twin] = step | merged[twin]
+            before[twin], loose = loose, []
+    after_last_twin = max(twins.values(), default=-1) + 1
+    before[after_last_twin] = loose
+    ordered = [step for at, own in enumerate(merged) for step in (*before.pop(at, ()), own)]
+    return ordered + before.get(len(merged), [])
+
+
+def merge_tools(steps: list[Step], declared: list[str]) -> list[str]:
+    """The calls in the trace, and those that the run names but has no step for."""
+    traced = tool_names(steps)
+    if Counter(traced) <= Counter(declared):
+        return declared
+    return traced + list((Counter(declared) - Counter(traced)).elements())
+
+
+def same_call(one: Step, other: Step) -> bool:
+    if "arguments" not in one or "arguments" not in other:
+        return True
+    return _equal(one["arguments"], other["arguments"])
+
+
+def is_answered(step: Step) -> bool:
+    return "result" in step or "error" in step
+
+
+def _twins(recorded: list[Step], returned: list[Step]) -> dict[int, int]:
+    """The index in `returned` of each recorded step that is there too."""
+    free: dict[tuple[str, str], list[int]] = {}
+    for index, step in enumerate(returned):
+        free.setdefault(_kind(step), []).append(index)
+    twins: dict[int, int] = {}
+    rules: tuple[Callable[[Step, Step], bool], ...] = (_same_step, _same_tool_run)
+    for matches in rules:
+        # From the end: a returned response is the last of the turns that were recorded.
+        for index in reversed(range(len(recorded))):
+            step = recorded[index]
+            candidates = [] if index in twins else free.get(_kind(step), [])
+            for at in reversed(range(len(candidates))):
+                if matches(step, returned[candidates[at]]):
+                    twins[index] = candidates.pop(at)
+                    break
+    return twins
+
+
+def _kind(step: Step) -> tuple[str, str]:
+    return step["type"], step["name"] if step["type"] == "tool" else ""
+
+
+def _same_step(recorded: Step, returned: Step) -> bool:
+    if recorded["type"] == "tool":
+        return same_call(recorded, returned)
+    if recorded["type"] == "model":
+        return _equal(recorded.get("content"), returned.get("content"))
+    return _equal(recorded, returned)
+
+
+def _same_tool_run(recorded: Step, returned: Step) -> bool:
+    """A tool that records itself sees its arguments after the SDK has converted them."""
+    return recorded["type"] == "tool" and is_answered(returned)
+
+
+def _equal(one: object, other: object) -> bool:
+    try:
+        return bool(one == other)
+    except Exception:  # Arrays have no single truth value.
+        return False

@@ -1,0 +1,177 @@
+"""`record_step`, and the recording that carries steps to the right case."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+from weakref import WeakSet
+
+from pytest_evals.agents.merging import is_answered, merge_steps, merge_tools, same_call
+from pytest_evals.agents.results import read_result
+from pytest_evals.agents.run import AgentRun, error_text
+from pytest_evals.agents.steps import as_step, tool_name, tools_shown
+from pytest_evals.agents.usage import read_usage, total_usage
+from pytest_evals.errors import EvalsError
+from pytest_evals.results.records import Step, Usage
+
+_current: ContextVar["Recording | None"] = ContextVar("pytest_evals_recording", default=None)
+# These two serve only threads that were started without the case's context.
+_open: set["Recording"] = set()
+# A call that was given up on holds its recording, through its context, for as long as it runs.
+_abandoned: WeakSet["Recording"] = WeakSet()
+
+_NO_CONTEXT = """\
+record_step() was called from a thread that does not know which case it works for. \
+Start the work in a copy of the case's context:
+
+    pool.submit(contextvars.copy_context().run, work, argument)"""
+
+
+class Recording:
+    """The steps and tokens recorded during one call. Use it once, as `with Recording():`."""
+
+    # The threads that were there before, if this began as the only recording and still is.
+    _older_threads: list[threading.Thread] | None = None
+    # Reads what an SDK's agent has done so far, until it returns.
+    _progress: Callable[[], AgentRun] | None = None
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._usages: list[Usage | None] = []
+        # Calls that a recorded response asked for, whose results may be recorded next.
+        self._asked: list[Step] = []
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        _open.add(self)
+        if len(_open) == 1:
+            self._older_threads = threading.enumerate()
+        elif len(_open) == 2:
+            for recording in tuple(_open):
+                recording._older_threads = None
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and (issubclass(kind, TimeoutError) or not issubclass(kind, Exception)):
+            _abandoned.add(self)
+        _open.discard(self)
+        _current.reset(self._token)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps so far, with those of an SDK's agent that raised or is still running."""
+        return self._so_far().steps
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._so_far().usage
+
+    def merged(self, run: AgentRun) -> AgentRun:
+        """The run with what was recorded; the same object if nothing was."""
+        if not self._steps and not self._usages:
+            return run
+        recorded = self._steps.copy()
+        steps = merge_steps(recorded, run.steps)
+        tools = run.tools_used
+        if tools is not None or tools_shown(recorded) is not None:
+            tools = merge_tools(steps, tools or [])
+        repeats = len(steps) == len(recorded)
+        return AgentRun.exactly(run.output, tools, steps, self._total(run, repeats), run.error)
+
+    def _so_far(self) -> AgentRun:
+        progress = self._progress
+        return self.merged(AgentRun(None) if progress is None else progress())
+
+    def _total(self, run: AgentRun, repeats: bool) -> Usage | None:
+        if not self._usages:
+            return run.usage
+        recorded = total_usage(self._usages)
+        # The run may report the total of what was recorded, or be the last recorded response.
+        if run.usage in (None, recorded) or (repeats and run.usage == self._usages[-1]):
+            return recorded
+        return total_usage([recorded, run.usage])
+
+    def _add(self, step: Step) -> None:
+        if step["type"] == "tool":
+            for index, asked in enumerate(self._asked):
+                if asked["name"] == step["name"] and same_call(asked, step):
+                    self._asked.pop(index).update(step)
+                    return
+        self._steps.append(step)
+
+    def _add_run(self, run: AgentRun) -> None:
+        steps = [dict(step) for step in run.steps]
+        self._steps += steps
+        self._asked += [step for step in steps if step["type"] == "tool" and not is_answered(step)]
+        self._usages.append(run.usage)
+
+
+def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> None:
+    """Add a step to the trace of the case that is running. Outside an eval it does nothing.
+
+        record_step("find", arguments={"query": query}, result=pages)   # a tool call
+        record_step(reply="Let me look.", usage=response.usage)         # a model turn
+        record_step(note="cache miss")
+        record_step(response)       # an SDK's response: its turn, tool calls and tokens
+
+    A dict is taken as a step, and further keywords are kept. Values are copied as they are now.
+    """
+    recording = _current.get() or _only_possible_recording()
+    if recording is None:
+        return
+    if not fields and (run := _as_run(step)) is not None:
+        recording._add_run(run)
+    elif fields or step is not None:
+        recording._add(_described(step, fields))
+    if usage is not None:
+        recording._usages.append(read_usage(usage))
+
+
+@contextmanager
+def showing_progress(progress: Callable[[], AgentRun]) -> Iterator[None]:
+    """Let the case read an agent's steps so far, should the block raise or never end."""
+    recording = _current.get() or Recording()
+    recording._progress = progress
+    yield
+    recording._progress = None
+
+
+def _only_possible_recording() -> Recording | None:
+    """The case of a thread without context: certain only if no other can have started it."""
+    running = tuple(_open)
+    if not running:
+        return None
+    older = running[0]._older_threads
+    if len(running) > 1 or _abandoned or older is None or threading.current_thread() in older:
+        raise EvalsError(_NO_CONTEXT)
+    return running[0]
+
+
+def _as_run(step: object) -> AgentRun | None:
+    return None if callable(step) else read_result(step)
+
+
+def _described(step: object, fields: dict[str, Any]) -> Step:
+    if isinstance(step, str) or callable(step):
+        fields = {"type": "tool", "name": tool_name(step)} | fields
+    elif isinstance(step, Mapping):
+        fields = {**step, **fields}
+    elif step is not None:
+        fields = as_step(step) | fields
+    elif "reply" in fields:
+        fields = {"type": "model", "content": fields.pop("reply")} | fields
+    elif "note" in fields and not fields.keys() & {"type", "name", "tool"}:
+        fields = {"type": "note", "content": fields.pop("note")} | fields
+    if isinstance(fields.get("error"), BaseException):
+        fields["error"] = error_text(fields["error"])
+    return as_step({key: _snapshot(value) for key, value in fields.items()})
+
+
+def _snapshot(value: Any) -> Any:
+    from copy import copy, deepcopy
+
+    try:
+        return deepcopy(value)
+    except Exception:  # It holds a lock, a socket or the like.
+        return copy(value) if isinstance(value, dict | list) else value

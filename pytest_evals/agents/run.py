@@ -1,0 +1,79 @@
+"""What an agent did for one input, in the same form for every SDK."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pytest_evals.agents.steps import as_step, tool_name, tools_shown
+from pytest_evals.agents.usage import read_usage
+from pytest_evals.results.records import Step, Usage
+
+
+class AgentRun:
+    """An agent's answer, with how it got there.
+
+    `tools_used` names each call in order. If it is not given it is read from the steps, and is
+    None where they cannot tell: pass `[]` to say that no tool was called. `usage` is anything
+    with input and output (or prompt and completion) tokens. A run with an `error` is errored.
+    """
+
+    __slots__ = ("error", "output", "steps", "tools_used", "usage")
+
+    def __init__(
+        self,
+        output: Any,
+        tools_used: Iterable[Any] | None = None,
+        steps: Iterable[Any] | None = (),
+        usage: Any = None,
+        error: object = None,
+    ) -> None:
+        self.output = output
+        self.steps: list[Step] = [as_step(step) for step in _several(steps)] if steps else []
+        self.tools_used: list[str] | None = None
+        if tools_used is not None:
+            self.tools_used = [tool_name(tool) for tool in _several(tools_used)]
+        elif self.steps:
+            self.tools_used = tools_shown(self.steps)
+        self.usage: Usage | None = None if usage is None else read_usage(usage)
+        self.error: str | None = error_text(error) if error else None
+
+    @classmethod
+    def exactly(
+        cls,
+        output: Any,
+        tools_used: list[str] | None,
+        steps: list[Step],
+        usage: Usage | None = None,
+        error: str | None = None,
+    ) -> "AgentRun":
+        """A run from parts that are in our form already, as stored ones are.
+
+        Nothing is derived, so tools that were unknown stay unknown.
+        """
+        run = cls(output)
+        run.tools_used, run.steps, run.usage, run.error = tools_used, steps, usage, error
+        return run
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, AgentRun):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in AgentRun.__slots__)
+
+    def __str__(self) -> str:
+        return str(self.output)
+
+    def __repr__(self) -> str:
+        return (
+            f"AgentRun({self.output!r}, tools_used={self.tools_used!r}, steps={self.steps!r}, "
+            f"usage={self.usage!r}, error={self.error!r})"
+        )
+
+
+def error_text(error: object) -> str:
+    return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
+
+
+def _several(given: Iterable[Any]) -> Iterable[Any]:
+    """One name or one step given bare must not be taken apart."""
+    if isinstance(given, str) or (isinstance(given, Mapping) and {"type", "name"} & set(given)):
+        return [given] if given else []
+    return given

@@ -1,0 +1,28 @@
+"""One file for each SDK. None imports its SDK to recognise an object.
+
+A file may define `target(obj) -> Target | None`, `read(value) -> AgentRun | None` and `MODULES`,
+the modules whose other classes are never an answer.
+"""
+
+from types import ModuleType
+
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.target import Target
+
+_SDKS: tuple[ModuleType, ...] = ()
+_RESOLVERS = [sdk.target for sdk in _SDKS if hasattr(sdk, "target")]
+_READERS = [sdk.read for sdk in _SDKS if hasattr(sdk, "read")]
+_MODULES = tuple(f"{name}." for sdk in _SDKS for name in getattr(sdk, "MODULES", ()))
+
+
+def target(obj: object) -> Target | None:
+    return next((found for resolve in _RESOLVERS if (found := resolve(obj)) is not None), None)
+
+
+def read(value: object) -> AgentRun | None:
+    return next((found for reader in _READERS if (found := reader(value)) is not None), None)
+
+
+def is_internal(value: object) -> bool:
+    """Whether this is a piece of an SDK, which may well be a dataclass or a pydantic model."""
+    return f"{type(value).__module__}.".startswith(_MODULES)

@@ -1,0 +1,27 @@
+"""Look at other libraries' objects by their shape, so that none of them is imported."""
+
+from typing import Any
+
+
+def field(value: object, name: str) -> Any:
+    """A key of a dict or an attribute of anything else, as SDKs mix the two; None if absent."""
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+
+
+def tag(value: object, name: str) -> str | None:
+    """A field that holds text. Anything else under that name, such as an array, is not a tag."""
+    found = field(value, name)
+    return found if isinstance(found, str) else None
+
+
+def has(value: object, *names: str) -> bool:
+    """Whether all these attributes are declared. It runs no property and no `__getattr__`."""
+    kind = value if isinstance(value, type) else type(value)
+    own = getattr(value, "__dict__", ())
+    return all(name in own or hasattr(kind, name) for name in names)
+
+
+def packages(value: object) -> set[str]:
+    """The top-level packages that define a value's class and its bases."""
+    kind = value if isinstance(value, type) else type(value)
+    return {str(base.__module__).partition(".")[0] for base in kind.__mro__}
