@@ -162,6 +162,8 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     declaration_changes: dict[str, tuple[Any, Any]] = {}
     # So few cases are paired that a real drop could not be told from noise.
     too_small: bool = False
+    # Cases that the baseline has no result for, as it was incomplete or narrowed.
+    baseline_gaps: int = 0
 
 
 class EvalResult(Struct, kw_only=True, omit_defaults=True):
