@@ -132,11 +132,18 @@ def diff(options: Namespace) -> Outcome:
     _compare(after, before)
     after.fail_on_regression = options.fail_on_regression
     after.gate = gate.judge_regressions(after)
-    return Outcome(
-        _diff_data(after, before) if options.json else None,
-        lambda color: terminal.render_diff(after, before, show_all=options.all, color=color),
-        after.gate.passed,
-    )
+
+    def render(color: bool) -> str:
+        text = terminal.render_diff(after, before, show_all=options.all, color=color)
+        if not after.fail_on_regression:
+            return text
+        verdict = "passed" if after.gate.passed else "failed"
+        reasons = "".join(f"\n  - {printable(reason)}" for reason in after.gate.reasons)
+        return (
+            f"{text}\n\nGate {verdict} (--fail-on-regression {after.fail_on_regression}){reasons}"
+        )
+
+    return Outcome(_diff_data(after, before) if options.json else None, render, after.gate.passed)
 
 
 def _compare(run: Run, baseline: Run) -> None:
