@@ -10,13 +10,14 @@ from weakref import WeakSet
 from pytest_evals.agents.merging import is_answered, merge_steps, merge_tools, same_call
 from pytest_evals.agents.results import read_result
 from pytest_evals.agents.run import AgentRun, error_text
-from pytest_evals.agents.steps import as_step, tool_name, tools_shown
+from pytest_evals.agents.steps import as_step, tool_name, tool_names, tools_shown
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.records import Step, Usage
 
 _current: ContextVar["Recording | None"] = ContextVar("pytest_evals_recording", default=None)
-# These two serve only threads that were started without the case's context.
+# These serve only threads that were started without the case's context.
+_opening = threading.Lock()
 _open: set["Recording"] = set()
 # A call that was given up on holds its recording, through its context, for as long as it runs.
 _abandoned: WeakSet["Recording"] = WeakSet()
@@ -33,7 +34,7 @@ class Recording:
 
     # The threads that were there before, if this began as the only recording and still is.
     _older_threads: list[threading.Thread] | None = None
-    # Reads what an SDK's agent has done so far, until it returns.
+    # Reads what an SDK's agent has been seen to do.
     _progress: Callable[[], AgentRun] | None = None
 
     def __init__(self) -> None:
@@ -44,12 +45,13 @@ class Recording:
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
-        _open.add(self)
-        if len(_open) == 1:
-            self._older_threads = threading.enumerate()
-        elif len(_open) == 2:
-            for recording in tuple(_open):
-                recording._older_threads = None
+        with _opening:
+            if not _open:
+                self._older_threads = threading.enumerate()
+            elif len(_open) == 1:
+                for recording in tuple(_open):
+                    recording._older_threads = None
+            _open.add(self)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -61,14 +63,16 @@ class Recording:
     @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""
-        return self._so_far().steps
+        return self.merged(AgentRun(None)).steps if self._steps or self._progress else []
 
     @property
     def usage(self) -> Usage | None:
-        return self._so_far().usage
+        return self.merged(AgentRun(None)).usage if self._usages or self._progress else None
 
     def merged(self, run: AgentRun) -> AgentRun:
         """The run with what was recorded; the same object if nothing was."""
+        if (progress := self._progress) is not None:
+            run = _with_observed(run, progress())
         if not self._steps and not self._usages:
             return run
         recorded = self._steps.copy()
@@ -78,10 +82,6 @@ class Recording:
             tools = merge_tools(steps, tools or [])
         repeats = len(steps) == len(recorded)
         return AgentRun.exactly(run.output, tools, steps, self._total(run, repeats), run.error)
-
-    def _so_far(self) -> AgentRun:
-        progress = self._progress
-        return self.merged(AgentRun(None) if progress is None else progress())
 
     def _total(self, run: AgentRun, repeats: bool) -> Usage | None:
         if not self._usages:
@@ -129,12 +129,25 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
 
 
 @contextmanager
-def showing_progress(progress: Callable[[], AgentRun]) -> Iterator[None]:
-    """Let the case read an agent's steps so far, should the block raise or never end."""
+def watching(progress: Callable[[], AgentRun], *, to_the_end: bool = False) -> Iterator[None]:
+    """Let the case read an agent's steps so far, should the block raise or never end.
+
+    With `to_the_end` they also complete the result of a block that succeeds.
+    """
     recording = _current.get() or Recording()
     recording._progress = progress
     yield
-    recording._progress = None
+    if not to_the_end:
+        recording._progress = None
+
+
+def _with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
+    """What was seen covers every model turn, so its tokens replace those of the result."""
+    if not seen.steps:
+        return run
+    steps = merge_steps(seen.steps, run.steps)
+    usage = seen.usage if any(step["type"] == "model" for step in seen.steps) else run.usage
+    return AgentRun.exactly(run.output, tool_names(steps), steps, usage, run.error)
 
 
 def _only_possible_recording() -> Recording | None:

@@ -1,4 +1,4 @@
-"""The one form of a trace: building it from a conversation, or from a user's own steps."""
+"""Bring a user's own steps into the one form of a trace."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,36 +8,6 @@ import msgspec
 from pytest_evals.results.records import Step
 
 _SIGNS_OF_A_CALL = frozenset({"arguments", "args", "result", "error"})
-
-
-class Trace:
-    """Collects a conversation in order, joining each tool's result to its call."""
-
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        # The text of the latest model turn: an earlier turn's is not the answer.
-        self.answer = ""
-        self._waiting: dict[object, list[Step]] = {}
-
-    def model(self, text: str) -> None:
-        self.answer = text
-        self.steps.append({"type": "model", "content": text})
-
-    def call(self, call_id: object, name: str, arguments: object) -> None:
-        step = {"type": "tool", "name": name}
-        if arguments is not None:
-            step["arguments"] = _decoded(arguments or {})
-        self.steps.append(step)
-        # Some servers give every call the same id, or none.
-        self._waiting.setdefault(call_id, []).append(step)
-
-    def result(self, call_id: object, content: object, *, failed: bool = False) -> None:
-        if waiting := self._waiting.get(call_id):
-            waiting.pop(0)["error" if failed else "result"] = content
-
-    @property
-    def tools_used(self) -> list[str]:
-        return tool_names(self.steps)
 
 
 def tool_names(steps: Iterable[Step]) -> list[str]:
@@ -61,7 +31,7 @@ def as_step(given: object) -> Step:
     if step["type"] == "tool":
         step["name"] = tool_name(step.get("name") or step.get("tool") or "unnamed")
         if "arguments" in step or "args" in step:
-            step["arguments"] = _decoded(step.get("arguments", step.get("args")))
+            step["arguments"] = decoded(step.get("arguments", step.get("args")))
     return step
 
 
@@ -89,7 +59,7 @@ def _is_call(step: Step) -> bool:
     return isinstance(step.get("name"), str) and not _SIGNS_OF_A_CALL.isdisjoint(step)
 
 
-def _decoded(arguments: object) -> Any:
+def decoded(arguments: object) -> Any:
     """Models write arguments as JSON text. What is not a JSON object is kept as it was written."""
     if not isinstance(arguments, str):
         return arguments

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pytest_evals.errors import DeclarationError
+from pytest_evals.errors import DeclarationError, EvalsError
 
 
 class Target(NamedTuple):
@@ -26,3 +26,12 @@ def cannot_run(why: str, body: str) -> DeclarationError:
         f"{why}. Use a function like this one instead:\n\n"
         f"    def target(question):\n        return {body}"
     )
+
+
+def require_prompt(input: object) -> None:
+    """Some SDKs would take a mapping's keys for the prompt, and the model would answer those."""
+    if not isinstance(input, str | list | tuple):
+        raise EvalsError(
+            f"The agent takes text, but this case's input is of type {type(input).__name__}. "
+            "Set Meta.input_field to a text field, or build the prompt in predict()."
+        )

@@ -7,9 +7,28 @@ the modules whose other classes are never an answer.
 from types import ModuleType
 
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.sdks import (
+    anthropic,
+    conversation,
+    langchain,
+    mlango,
+    openai,
+    openai_agents,
+    pydantic_ai,
+    scikit_learn,
+)
 from pytest_evals.agents.target import Target
 
-_SDKS: tuple[ModuleType, ...] = ()
+_SDKS: tuple[ModuleType, ...] = (
+    openai,
+    anthropic,
+    pydantic_ai,
+    openai_agents,
+    langchain,
+    mlango,
+    scikit_learn,
+    conversation,
+)
 _RESOLVERS = [sdk.target for sdk in _SDKS if hasattr(sdk, "target")]
 _READERS = [sdk.read for sdk in _SDKS if hasattr(sdk, "read")]
 _MODULES = tuple(f"{name}." for sdk in _SDKS for name in getattr(sdk, "MODULES", ()))

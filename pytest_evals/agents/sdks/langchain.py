@@ -1,0 +1,156 @@
+"""LangChain runnables and LangGraph graphs, and the messages and states that they return."""
+
+from functools import cache
+from typing import Any
+
+from pytest_evals.agents.recording import watching
+from pytest_evals.agents.run import AgentRun, error_text
+from pytest_evals.agents.sdks.conversation import last_turn, text_of
+from pytest_evals.agents.shapes import field, has, tag
+from pytest_evals.agents.target import Target, cannot_run, labelled
+from pytest_evals.agents.trace import Trace
+from pytest_evals.agents.usage import total_usage
+
+MODULES = (
+    "langchain_core.messages",
+    "langchain_core.outputs",
+    "langchain_core.prompt_values",
+    "langgraph",
+)
+_PAUSED = "The graph stopped at an interrupt."
+# What create_agent replies to the made-up tool call that carries a structured response.
+_STRUCTURED = "Returning structured response"
+
+
+def target(runnable: Any) -> Target | None:
+    if has(runnable, "add_node", "compile"):
+        raise cannot_run("A graph must be compiled first", "graph.compile().invoke(question)")
+    if isinstance(runnable, type) or not has(runnable, "invoke", "ainvoke", "with_config"):
+        return None
+    is_graph = has(runnable, "nodes", "channels")
+
+    async def call(input: Any) -> Any:
+        observer = _observer_class()()
+        config: dict[str, Any] = {"callbacks": [observer]}
+        if is_graph and "messages" in runnable.channels:
+            input = _as_state(input)
+        if is_graph and runnable.checkpointer:
+            from uuid import uuid4
+
+            # A thread of its own, so that no case remembers another.
+            config["configurable"] = {"thread_id": str(uuid4())}
+        # A chain's text, and a graph's state, may leave out calls that were paid for.
+        with watching(observer.so_far, to_the_end=True):
+            return await runnable.ainvoke(input, config)
+
+    kind = "LangGraph graph" if is_graph else type(runnable).__name__
+    return Target(call, True, labelled(kind, tag(runnable, "name"), _model_name(runnable)))
+
+
+def read(value: Any) -> AgentRun | None:
+    if has(value, "value", "interrupts"):
+        run = read(value.value) or AgentRun(value.value)
+        run.error = _PAUSED if value.interrupts else None
+        return run
+    if _is_message(value) and _is_reply(value):
+        return last_turn(_follow([value]), value.usage_metadata)
+    if not isinstance(value, dict):
+        return _from_messages(value)
+    run = _from_messages(value.get("messages"))
+    if run is not None and value.get("structured_response") is not None:
+        run.output = value["structured_response"]
+    if "__interrupt__" in value:
+        run = run or AgentRun(None)
+        run.error = _PAUSED
+    return run
+
+
+def _as_state(input: Any) -> Any:
+    if isinstance(input, str):
+        return {"messages": [{"role": "user", "content": input}]}
+    return {"messages": list(input)} if isinstance(input, list | tuple) else input
+
+
+def _model_name(runnable: Any) -> str | None:
+    parts = [runnable, field(runnable, "bound")]
+    parts += runnable.steps if has(runnable, "first", "last", "steps") else []
+    return next(filter(None, (tag(p, "model_name") or tag(p, "model") for p in parts)), None)
+
+
+def _is_message(value: object) -> bool:
+    return has(value, "type", "content", "response_metadata")
+
+
+def _is_reply(message: Any) -> bool:
+    return message.type in ("ai", "AIMessageChunk")
+
+
+def _came_from_a_model(message: Any) -> bool:
+    return _is_reply(message) and bool(message.response_metadata or message.usage_metadata)
+
+
+def _from_messages(messages: Any) -> AgentRun | None:
+    if not isinstance(messages, list) or not all(map(_is_message, messages)):
+        return None
+    # Replies before the question that no model wrote are the history that the case came with.
+    asked = max((at for at, message in enumerate(messages) if message.type == "human"), default=0)
+    own = [
+        message
+        for at, message in enumerate(messages)
+        if at >= asked or _came_from_a_model(message) or not _is_reply(message)
+    ]
+    if not any(map(_is_reply, own)):
+        return None
+    trace = _follow(own)
+    usage = total_usage(message.usage_metadata for message in own if _came_from_a_model(message))
+    # A tool may return directly.
+    return trace.run(text_of(own[-1].content) if own[-1].type == "tool" else trace.answer, usage)
+
+
+def _follow(messages: list[Any]) -> Trace:
+    trace = Trace()
+    results = [message for message in messages if message.type == "tool"]
+    made_up = {m.tool_call_id for m in results if text_of(m.content).startswith(_STRUCTURED)}
+    for message in messages:
+        if _is_reply(message):
+            trace.model(text_of(message.content))
+            for call in (*message.tool_calls, *message.invalid_tool_calls):
+                if call["id"] not in made_up:
+                    trace.call(call["id"], str(call["name"]), call["args"])
+        elif message.type == "tool":
+            trace.result(message.tool_call_id, message.content, failed=message.status == "error")
+    return trace
+
+
+@cache
+def _observer_class() -> Any:
+    from langchain_core.callbacks import BaseCallbackHandler
+
+    class Observer(BaseCallbackHandler):
+        run_inline = True
+
+        def __init__(self) -> None:
+            self.trace = Trace()
+            self.usages: list[object] = []
+
+        def on_llm_end(self, response: Any, **_: Any) -> None:
+            reply = response.generations[0][0]
+            self.trace.model(str(reply.text))
+            self.usages.append(field(field(reply, "message"), "usage_metadata"))
+
+        def on_tool_start(self, serialized: Any, input_str: str, **call: Any) -> None:
+            inputs = call.get("inputs")
+            name = str(field(serialized, "name"))
+            self.trace.call(call["run_id"], name, input_str if inputs is None else inputs)
+
+        def on_tool_end(self, output: Any, **call: Any) -> None:
+            content = output.content if _is_message(output) else output
+            self.trace.result(call["run_id"], content, failed=tag(output, "status") == "error")
+
+        def on_tool_error(self, error: BaseException, **call: Any) -> None:
+            self.trace.result(call["run_id"], error_text(error), failed=True)
+
+        def so_far(self) -> AgentRun:
+            return self.trace.run(None, total_usage(self.usages))
+
+    return Observer

@@ -1,0 +1,64 @@
+"""mlango agents and their results. Its models need nothing: they have `load` and `predict`."""
+
+from typing import Any
+
+from pytest_evals.agents.recording import watching
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.sdks.conversation import follow
+from pytest_evals.agents.shapes import field, has, packages
+from pytest_evals.agents.target import Target, labelled
+from pytest_evals.agents.trace import Trace
+from pytest_evals.agents.usage import read_usage, total_usage
+from pytest_evals.results.records import Usage
+
+
+def target(agent: Any) -> Target | None:
+    if "mlango" not in packages(agent) or not has(agent, "run", "get_tools"):
+        return None
+    cls = agent if isinstance(agent, type) else type(agent)
+
+    def call(input: Any) -> Any:
+        instance = agent() if agent is cls else agent
+        if getattr(instance.run, "__module__", None) != "mlango.agents.agent":
+            return instance.run(input)
+        # The same loop as run(), and it shows the steps before a failure.
+        events: list[Any] = []
+        with watching(lambda: _so_far(events)):
+            for event in instance.stream(input):
+                events.append(event)
+        return events[-1].result
+
+    model = field(field(field(cls, "_meta"), "extras"), "model")
+    return Target(call, False, labelled(cls.__name__, model))
+
+
+def read(result: Any) -> AgentRun | None:
+    if not has(result, "output", "tools_used", "tool_results", "messages"):
+        return None
+    # Memory of earlier runs comes before this one's question.
+    questions = [at for at, message in enumerate(result.messages) if _is_question(message)]
+    trace = follow(result.messages[max(questions, default=0) :])
+    if (usage := read_usage(result.usage)) is not None:
+        usage += Usage(result.usage.cache_read_tokens + result.usage.cache_write_tokens, 0)
+    return trace.run(result.output, usage, result.error or None)
+
+
+def _is_question(message: dict[str, Any]) -> bool:
+    return message["role"] == "user" and isinstance(message["content"], str)
+
+
+def _so_far(events: list[Any]) -> AgentRun:
+    trace, turns, text = Trace(), [], ""
+    for event in events:
+        match type(event).__name__:
+            case "TextChunk":
+                text += event.text
+            case "StepFinished":
+                trace.model(text)
+                turns.append(event)
+                text = ""
+            case "ToolCalled":
+                trace.call(event.tool_call_id, event.name, event.arguments)
+            case "ToolFinished":
+                trace.result(event.tool_call_id, event.content, failed=event.is_error)
+    return trace.run(None, total_usage(turns))

@@ -1,0 +1,39 @@
+"""Build a trace from an SDK's conversation."""
+
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.steps import decoded, tool_names
+from pytest_evals.results.records import Step, Usage
+
+
+class Trace:
+    """Collects a conversation in order, joining each tool's result to its call."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # The text of the latest model turn: an earlier turn's is not the answer.
+        self.answer = ""
+        self._waiting: dict[object, list[Step]] = {}
+
+    def model(self, text: str) -> None:
+        self.answer = text
+        self.steps.append({"type": "model", "content": text})
+
+    def call(self, call_id: object, name: str, arguments: object) -> None:
+        step: Step = {"type": "tool", "name": name}
+        if arguments is not None:
+            step["arguments"] = decoded({} if arguments == "" else arguments)
+        self.steps.append(step)
+        # Some servers give every call the same id, or none.
+        self._waiting.setdefault(call_id, []).append(step)
+
+    def result(self, call_id: object, content: object, *, failed: bool = False) -> None:
+        if waiting := self._waiting.get(call_id):
+            waiting.pop(0)["error" if failed else "result"] = content
+
+    @property
+    def tools_used(self) -> list[str]:
+        return tool_names(self.steps)
+
+    def run(self, output: object, usage: Usage | None = None, error: str | None = None) -> AgentRun:
+        """The run of a whole conversation, whose tools are therefore known."""
+        return AgentRun.exactly(output, self.tools_used, self.steps.copy(), usage, error)
