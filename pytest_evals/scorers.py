@@ -1,0 +1,51 @@
+"""The built-in scorers.
+
+A scorer is `(output, expected) -> float in [0, 1] | bool`, sync or async. Each of these can also
+be called directly, with an answer or with anything that a target may return.
+"""
+
+from pytest_evals.scoring.builtin import wants_run
+from pytest_evals.scoring.judges import answer_relevance, correctness, faithfulness, llm_judge
+from pytest_evals.scoring.numeric import numeric_close
+from pytest_evals.scoring.score import Score
+from pytest_evals.scoring.similarity import edit_similarity, semantic_similarity, token_f1
+from pytest_evals.scoring.structure import json_equals, json_schema, json_subset
+from pytest_evals.scoring.text import (
+    contains,
+    contains_all,
+    exact_match,
+    iexact_match,
+    length_between,
+    not_contains,
+    regex_match,
+)
+from pytest_evals.scoring.tools import max_steps, tools_match, used_tool
+from pytest_evals.scoring.wrappers import best_of, extract
+
+__all__ = [
+    "Score",
+    "answer_relevance",
+    "best_of",
+    "contains",
+    "contains_all",
+    "correctness",
+    "edit_similarity",
+    "exact_match",
+    "extract",
+    "faithfulness",
+    "iexact_match",
+    "json_equals",
+    "json_schema",
+    "json_subset",
+    "length_between",
+    "llm_judge",
+    "max_steps",
+    "not_contains",
+    "numeric_close",
+    "regex_match",
+    "semantic_similarity",
+    "token_f1",
+    "tools_match",
+    "used_tool",
+    "wants_run",
+]

@@ -1,0 +1,79 @@
+"""Check a declared scorer once, and give it the form that the engine calls."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pytest_evals.agents.signatures import is_async
+from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring import autoevals
+from pytest_evals.scoring.awaiting import drive
+from pytest_evals.scoring.bound import BoundScorer as BoundScorer
+from pytest_evals.scoring.builtin import Scorer
+from pytest_evals.scoring.describing import describe_function
+from pytest_evals.scoring.score import shown
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+
+
+def bind(name: str, scorer: Any) -> BoundScorer:
+    """Raises DeclarationError, naming the scorer, for what cannot be called as one."""
+    try:
+        return bind_unnamed(scorer)._replace(name=name)
+    except DeclarationError as error:
+        raise DeclarationError(f"scorer {name!r}: {error}") from None
+
+
+def bind_unnamed(scorer: Any) -> BoundScorer:
+    if isinstance(scorer, Scorer):
+        return scorer.bound
+    if autoevals.is_scorer(scorer):
+        return autoevals.bind(scorer)
+    _refuse_non_scorer(scorer)
+    return _bind_function(scorer)
+
+
+def _refuse_non_scorer(scorer: Any) -> None:
+    if not callable(scorer):
+        raise DeclarationError(
+            f"{shown(scorer)} is not callable. Give a function of (output, expected), "
+            "or a scorer imported from pytest_evals, such as exact_match."
+        )
+    if isinstance(scorer, type):
+        raise DeclarationError(
+            f"{scorer.__name__} is a class. Give an instance of it: {scorer.__name__}()."
+        )
+    function = _unwrapped(scorer)
+    if isinstance(example := getattr(function, "factory_example", None), str):
+        raise DeclarationError(
+            f"{function.__name__} is a factory that makes a scorer, and it was not called. "
+            f"Call it: {example}."
+        )
+
+
+def _unwrapped(scorer: Any) -> Any:
+    return _unwrapped(scorer.func) if isinstance(scorer, partial) else scorer
+
+
+def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
+    # Imported here because it imports `inspect`, which built-in scorers can do without.
+    from pytest_evals.scoring.parameters import arguments_for
+
+    wants_run = any(getattr(f, "wants_run", False) is True for f in (scorer, _unwrapped(scorer)))
+    positional, keywords = arguments_for(scorer, wants_run)
+
+    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+        output = run if wants_run else run.output
+        values = {"output": output, "expected": expected, "input": input, "case": case}
+        returned = scorer(*[values[key] for key in positional], **{k: values[k] for k in keywords})
+        if isinstance(returned, float | int):
+            return returned
+        return drive(autoevals.converted(returned))
+
+    return BoundScorer(
+        call,
+        describe_function(scorer),
+        is_async=is_async(scorer),
+        wants_run=wants_run,
+    )

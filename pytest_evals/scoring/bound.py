@@ -1,0 +1,25 @@
+"""The one form in which the engine sees every scorer."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+
+# (run, expected, input, case) to what the scorer returned, which may be an awaitable.
+Call: TypeAlias = Callable[["AgentRun", Any, Any, Any], Any]
+
+
+class BoundScorer(NamedTuple):
+    call: Call
+    # The same in every process, and different when an argument that decides scores is.
+    description: str
+    name: str = ""
+    # Known to return an awaitable without blocking. Others may return one too.
+    is_async: bool = False
+    # Built in and pure computation, so it needs no thread.
+    quick: bool = False
+    needs_expected: bool = False
+    wants_run: bool = False
+    # The fields of a case that it reads.
+    fields: tuple[str, ...] = ()

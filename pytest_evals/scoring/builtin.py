@@ -1,0 +1,117 @@
+"""What the built-in scorers share: they are called directly, and they describe themselves."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.score import ScorerError, shown
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+
+Rule: TypeAlias = Callable[[Any, Any], float]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Scorer:
+    """A built-in scorer.
+
+    It is bound on first use, so that a fault in a scorer that it wraps is reported with the
+    name of the eval, and not while the class body runs.
+    """
+
+    def __init__(self, bind: Callable[[], BoundScorer]) -> None:
+        self._bind = bind
+
+    @cached_property
+    def bound(self) -> BoundScorer:
+        return self._bind()
+
+    @property
+    def wants_run(self) -> bool:
+        return self.bound.wants_run
+
+    def __call__(
+        self, output: Any, expected: Any = None, *, input: Any = None, case: Any = None
+    ) -> Any:
+        """Score an answer, or anything that a target may return. Await it if it is async."""
+        return self.bound.call(as_run(output), expected, input, case)
+
+    def __repr__(self) -> str:
+        return self.bound.description
+
+
+def as_run(value: Any) -> "AgentRun":
+    from pytest_evals.agents.results import read_result
+    from pytest_evals.agents.run import AgentRun
+
+    run = read_result(value)
+    return AgentRun(value) if run is None else run
+
+
+def from_rule(
+    rule: Rule,
+    description: str,
+    *,
+    needs_expected: bool = False,
+    wants_run: bool = False,
+    quick: bool = True,
+) -> Scorer:
+    """A scorer from a sync function of the output (or the run) and the reference."""
+
+    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> float:
+        if needs_expected:
+            require_reference(expected, description)
+        return rule(run if wants_run else run.output, expected)
+
+    bound = BoundScorer(
+        call, description, quick=quick, needs_expected=needs_expected, wants_run=wants_run
+    )
+    return Scorer(lambda: bound)
+
+
+def comparison(rule: Rule) -> Scorer:
+    """Decorates a scorer that has no options and needs a reference."""
+    scorer = from_rule(rule, rule.__name__, needs_expected=True)
+    vars(scorer).update(__name__=rule.__name__, __doc__=rule.__doc__)
+    return scorer
+
+
+def factory(example: str) -> Callable[[Function], Function]:
+    """Marks a function that makes a scorer, with a call to show to whoever forgets to call it."""
+
+    def mark(function: Function) -> Function:
+        vars(function)["factory_example"] = f"{function.__name__}({example})"
+        return function
+
+    return mark
+
+
+def wants_run(scorer: Function) -> Function:
+    """Decorates a scorer that is to get the whole AgentRun in place of the answer."""
+    scorer.wants_run = True  # type: ignore[attr-defined]
+    return scorer
+
+
+def is_missing(value: Any) -> bool:
+    """NaN is how a DataFrame spells an empty cell."""
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def require_reference(expected: Any, description: str) -> None:
+    if is_missing(expected):
+        raise ScorerError(
+            f"{description} needs a reference, and this case has none. "
+            "Set Meta.expected_field, and fill that field in every case."
+        )
+
+
+def require_option(valid: bool, scorer: str, option: str, value: Any, wanted: str) -> None:
+    if not valid:
+        raise DeclarationError(f"{scorer}: {option} must be {wanted}, not {shown(value)}.")
+
+
+def is_count(value: Any) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0

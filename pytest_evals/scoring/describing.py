@@ -1,0 +1,67 @@
+"""Descriptions of scorers. They are stored, so they hold no address and no repr of an object."""
+
+from functools import partial
+from typing import Any
+
+_LONGEST = 100
+
+
+def describe(name: str, /, *arguments: Any, **options: Any) -> str:
+    """A call with these plain values. Options that are None are left out."""
+    parts = [_brief(argument) for argument in arguments]
+    parts += [f"{key}={_brief(value)}" for key, value in options.items() if value is not None]
+    return f"{name}({', '.join(parts)})"
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST else f"{text[:60]}...#{digest(text)}"
+
+
+def digest(text: str) -> str:
+    from hashlib import blake2b
+
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def describe_function(function: Any) -> str:
+    """A user's callable by name, with the numbers it was made with. Text could be a secret."""
+    arguments: list[Any] = []
+    options: dict[str, Any] = {}
+    while isinstance(function, partial):
+        arguments = [*function.args, *arguments]
+        options = function.keywords | options
+        function = function.func
+    options = _constants_in_closure(function) | options
+    arguments = [value for value in arguments if is_plain_number(value)]
+    options = {key: value for key, value in options.items() if is_plain_number(value)}
+    name = name_of(function)
+    return describe(name, *arguments, **options) if arguments or options else name
+
+
+def name_of(function: Any) -> str:
+    # No module: one file is imported under different names by pytest and by a script.
+    names = (getattr(function, key, None) for key in ("__qualname__", "__name__"))
+    return next((name for name in names if isinstance(name, str)), type(function).__qualname__)
+
+
+def is_plain_number(value: Any) -> bool:
+    return type(value) in (bool, int, float)
+
+
+def _constants_in_closure(function: Any) -> dict[str, Any]:
+    cells = getattr(function, "__closure__", None)
+    if not isinstance(cells, tuple):
+        return {}
+    from contextlib import suppress
+    from dis import get_instructions
+
+    # A variable that the function assigns, such as a counter, is state and not an argument.
+    code = function.__code__
+    assigned = {step.argval for step in get_instructions(code) if step.opname == "STORE_DEREF"}
+    constants = {}
+    for name, cell in zip(code.co_freevars, cells, strict=True):
+        with suppress(ValueError):  # The cell is still empty.
+            if name not in assigned:
+                constants[name] = cell.cell_contents
+    return constants

@@ -1,0 +1,61 @@
+"""Read JSON as models write it: bare, or in a code fence."""
+
+import re
+from typing import Any
+
+from pytest_evals.scoring.score import ScorerError
+from pytest_evals.scoring.values import as_data
+
+
+class NotJSON(ValueError):
+    """The text holds no single JSON value."""
+
+
+def parse_json(text: str) -> Any:
+    """The whole text, or else its only fenced block, as plain data."""
+    try:
+        return _parse(text)
+    except NotJSON:
+        block = _only_fenced_block(text)
+        if block is None:
+            raise
+    return _parse(block)
+
+
+def _parse(text: str) -> Any:
+    import json
+
+    try:
+        return as_data(json.loads(text, parse_constant=_refuse, object_pairs_hook=_object))
+    except (ValueError, RecursionError, ScorerError) as error:
+        raise NotJSON(str(error)) from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members and members[key] != value:
+            raise ValueError("a key has two different values")
+        members[key] = value
+    return members
+
+
+def _only_fenced_block(text: str) -> str | None:
+    """From the first fence to the last. With several blocks, that is no JSON."""
+    start, end = text.find("```"), text.rfind("```")
+    if end < start + 3:
+        return None
+    return re.sub(r"\A(?i:json[c5]?|[a-z]+(?=\s+[\[{]))", "", text[start:end].strip("`"))
+
+
+def json_or_text(value: Any) -> Any:
+    """Plain data, with JSON text parsed. Other text stays as it is."""
+    data = as_data(value)
+    try:
+        return parse_json(data) if isinstance(data, str) else data
+    except NotJSON:
+        return data

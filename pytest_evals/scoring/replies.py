@@ -1,0 +1,157 @@
+"""Read a judge's score, only where its reply leaves no doubt."""
+
+import re
+from functools import cache
+from typing import Any, TypeAlias
+
+from pytest_evals.scoring.json_text import NotJSON, parse_json
+from pytest_evals.scoring.values import text_of
+
+Scale: TypeAlias = tuple[float, float]
+
+# No score statement is longer, and the bound keeps reading linear in the reply.
+_LONGEST_STATEMENT = 120
+_MARKDOWN = str.maketrans("*_`", "   ")
+_NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|grade)"
+_STATEMENT = rf"""
+    (?P<introduction>
+        (?:[-#]+[ ])? {_LABEL} (?:[ ]?[:=][ ]? | [ ]is:?[ ] | [ ])
+      | on[ ]a[ ]scale[ ](?:of|from)[ ]
+        (?P<low>{_NUMBER}) (?:[ ]to[ ]|[ ]?[-–][ ]?) (?P<high>{_NUMBER}) [ ]?:[ ]?
+    )?
+    (?P<number>{_NUMBER})
+    (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
+    (?:[ ]?\.)?
+"""
+
+
+def read_score(reply: Any, scale: Scale) -> float | None:
+    """The score in a reply, which is plain data, mapped to [0, 1]. None if it is unreadable."""
+    if isinstance(reply, dict):
+        return _from_object(reply, scale)
+    if isinstance(reply, float | int) and not isinstance(reply, bool):
+        return _on_scale(reply, scale)
+    if not isinstance(reply, str):
+        return None
+    text = _without_thinking(reply.strip())
+    if text.endswith(("}", "```")) and (ending := _final_object(text)) is not None:
+        before, members = ending
+        return _unless_contradicted(_from_object(members, scale), _lines(before), scale)
+    return _from_lines(_lines(text), scale)
+
+
+def _without_thinking(text: str) -> str:
+    if not text.startswith("<think>"):
+        return text
+    _, closed, rest = text.rpartition("</think>")
+    return rest if closed else ""
+
+
+def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
+    """The JSON object that the text ends with, and what comes before it."""
+    for start in dict.fromkeys((0, text.rfind("\n{") + 1)):
+        try:
+            value = parse_json(text[start:])
+        except NotJSON:
+            continue
+        if isinstance(value, dict):
+            return text[: start or max(text.find("```"), 0)], value
+    return None
+
+
+def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
+    scores = [value for key, value in members.items() if key.lower() == "score"]
+    if len(scores) != 1:
+        return None
+    if isinstance(scores[0], str):
+        return _value(_statement(_plain(scores[0])), scale)
+    return None if isinstance(scores[0], dict) else read_score(scores[0], scale)
+
+
+def _lines(text: str) -> list[str]:
+    lines = (_plain(line) for line in text.splitlines() if not re.fullmatch(r"```[a-z]*", line))
+    return [line for line in lines if line]
+
+
+def _plain(line: str) -> str:
+    return " ".join(line.translate(_MARKDOWN).split())
+
+
+def _from_lines(lines: list[str], scale: Scale) -> float | None:
+    if not lines:
+        return None
+    *earlier, last = lines
+    statement = _statement(last)
+    if statement is None:
+        statement = _closing_sentence(last)
+        earlier.append(last)
+    elif earlier and not statement["introduction"]:
+        statement = _statement(f"{earlier[-1]} {last}") or _alone(statement, earlier[-1])
+    value = _value(statement, scale)
+    if statement is not None and statement["final"]:
+        return value
+    return _unless_contradicted(value, earlier, scale)
+
+
+def _closing_sentence(line: str) -> re.Match[str] | None:
+    """In "1 flaw found. Score: 0". A bare number here could be anything, as in "See p. 1"."""
+    sentences = re.split(r"[.!?][\"'”’)]? ", line[-2 * _LONGEST_STATEMENT :])
+    statement = _statement(sentences[-1])
+    return statement if statement is not None and statement["introduction"] else None
+
+
+def _alone(statement: re.Match[str], previous: str) -> re.Match[str] | None:
+    """A number on a line of its own, unless it goes on from "Flaws:" or starts a list, as "1."."""
+    ends_a_sentence = previous.rstrip("\"'”’) ").endswith((".", "!", "。"))
+    return statement if ends_a_sentence and not re.fullmatch(r"\d+\.", statement[0]) else None
+
+
+def _unless_contradicted(value: float | None, earlier: list[str], scale: Scale) -> float | None:
+    if value is None:
+        return None
+    for line in earlier:
+        statement = _statement(line) or _opening_sentence(line)
+        if statement is not None and _value(statement, scale) != value:
+            return None
+    return value
+
+
+def _opening_sentence(line: str) -> re.Match[str] | None:
+    statement = _statement(line[: _LONGEST_STATEMENT + 1].partition(". ")[0])
+    return statement if statement is not None and statement["introduction"] else None
+
+
+def _statement(text: str) -> re.Match[str] | None:
+    return _statement_pattern().fullmatch(text) if len(text) <= _LONGEST_STATEMENT else None
+
+
+@cache
+def _statement_pattern() -> re.Pattern[str]:
+    return re.compile(_STATEMENT, re.VERBOSE | re.IGNORECASE)
+
+
+def _value(statement: re.Match[str] | None, scale: Scale) -> float | None:
+    if statement is None:
+        return None
+    if statement["low"] and (float(statement["low"]), float(statement["high"])) != scale:
+        return None
+    if statement["out_of"] and float(statement["out_of"]) != scale[1]:
+        scale = (0, float(statement["out_of"]))
+    return _on_scale(float(statement["number"]), scale)
+
+
+def _on_scale(number: float, scale: Scale) -> float | None:
+    low, high = scale
+    return (number - low) / (high - low) if low <= number <= high and low < high else None
+
+
+def read_reason(reply: Any) -> str:
+    """What the judge said besides its score."""
+    if isinstance(reply, dict):
+        keys = ("reason", "reasoning", "rationale", "explanation", "comment")
+        return next((text_of(reply[key]) for key in keys if key in reply), "")
+    text = _without_thinking(text_of(reply).strip()).strip()
+    if text.startswith(("{", "```")) and (ending := _final_object(text)) is not None:
+        return read_reason(ending[1])
+    return "" if _statement(_plain(text)) else text

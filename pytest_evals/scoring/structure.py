@@ -1,0 +1,179 @@
+"""Scorers of structured outputs."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
+from pytest_evals.scoring.describing import describe, digest
+from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
+from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.values import SEVERAL_REFERENCES, as_data
+
+
+@comparison
+def json_equals(output: Any, expected: Any) -> float:
+    """Both sides have the same structure, whatever the order of keys.
+
+    Either may be data (a dict, list, dataclass or pydantic model) or JSON text, bare or in one
+    code fence. `1` is `1.0`, but neither `true` nor `"1"`. The order of a list counts. An output
+    that is not JSON scores 0; a reference that is broken JSON is an error.
+    """
+    got, wanted = json_or_text(output), json_reference(expected)
+    return canonical(got) == canonical(wanted) or mismatch(got, wanted)
+
+
+@comparison
+def json_subset(output: Any, expected: Any) -> float:
+    """The fraction of the reference's keys that the output has, with matching values.
+
+    A nested object, also inside a list, matches if all its keys do; more keys do no harm. Lists
+    must have the same length and order. A missing key is not `null`. Both sides are read as by
+    `json_equals`. A reference that is no object matches whole or not at all; `{}` is an error.
+    """
+    got, wanted = json_or_text(output), json_reference(expected)
+    if wanted == {}:
+        raise ScorerError("The reference has no keys, so json_subset has nothing to check.")
+    if not (isinstance(wanted, dict) and isinstance(got, dict)):
+        return 1.0 if _covers(got, wanted) else mismatch(got, wanted)
+    wrong = [key for key in wanted if key not in got or not _covers(got[key], wanted[key])]
+    if not wrong:
+        return 1.0
+    reason = f"missing or different: {shortened(', '.join(wrong), 200)}"
+    return Score((len(wanted) - len(wrong)) / len(wanted), reason)
+
+
+def json_reference(expected: Any) -> Any:
+    data = as_data(expected)
+    try:
+        return parse_json(data) if isinstance(data, str) else data
+    except NotJSON as error:
+        if data.lstrip().startswith(("{", "[", "```")):
+            raise ScorerError(
+                f"The reference {shown(data)} is not valid JSON ({error}). Fix it in the dataset."
+            ) from None
+        return data
+
+
+def canonical(data: Any) -> Hashable:
+    """Equal for equal JSON values. Python's own == takes True for 1."""
+    if isinstance(data, dict):
+        return frozenset(zip(data, map(canonical, data.values()), strict=True))
+    if isinstance(data, list):
+        return tuple(map(canonical, data))
+    return (bool, data) if isinstance(data, bool) else data
+
+
+def mismatch(got: Any, wanted: Any) -> float:
+    """A score of 0, with a reason where the two are not even of one kind."""
+    if isinstance(wanted, list) and not isinstance(got, list):
+        return Score(0, SEVERAL_REFERENCES)
+    if isinstance(wanted, dict) and not isinstance(got, dict):
+        return Score(0, "the output is not a JSON object")
+    return False
+
+
+def _covers(got: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        return isinstance(got, dict) and all(
+            key in got and _covers(got[key], value) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return isinstance(got, list) and len(got) == len(wanted) and all(map(_covers, got, wanted))
+    return canonical(got) == canonical(wanted)
+
+
+@factory("schema_or_model")
+def json_schema(schema_or_model: Any) -> Scorer:
+    """The output, as data or as JSON text, is valid. The reason names a fault if it is not.
+
+    Takes a JSON Schema, which needs the jsonschema library; a pydantic model, which validates by
+    its own rules; or a dataclass, TypedDict or Struct. Text that is not JSON scores 0, whatever
+    the schema. `format` is not checked, and a `$ref` to a URL is an error: nothing is fetched.
+    """
+    find_fault, description = _validator(schema_or_model)
+
+    def rule(output: Any, expected: Any) -> float:
+        if isinstance(schema_or_model, type) and type(output) is schema_or_model:
+            if hasattr(output, "model_validate_json"):
+                return True  # Its dump need not validate again, as with aliases.
+        data = as_data(output)
+        try:
+            fault = find_fault(parse_json(data) if isinstance(data, str) else data)
+        except NotJSON as error:
+            fault = f"the output is not JSON: {error}"
+        return True if fault is None else Score(0, shortened(fault, 300))
+
+    return from_rule(rule, description, quick=False)
+
+
+def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
+    import json
+
+    if isinstance(schema, Mapping):
+        fingerprint = digest(json.dumps(as_data(schema), sort_keys=True))
+        return _schema_validator(dict(schema)), f"json_schema(#{fingerprint})"
+    wanted = "a JSON Schema as a dict, a pydantic model or a dataclass"
+    require_option(isinstance(schema, type), "json_schema", "its argument", schema, wanted)
+    make = _pydantic_validator if hasattr(schema, "model_validate_json") else _type_validator
+    return make(schema), describe("json_schema", schema.__qualname__)
+
+
+def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
+    try:
+        import jsonschema
+        import referencing
+    except ImportError:
+        raise DeclarationError(
+            "json_schema needs the jsonschema library for a schema: pip install jsonschema"
+        ) from None
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise DeclarationError(
+            f"json_schema: fix the schema at {error.json_path}: {error.message}."
+        ) from None
+    # The default registry downloads what a $ref points to.
+    validator = kind(as_data(schema), registry=referencing.Registry())
+
+    def find_fault(data: Any) -> str | None:
+        error = next(validator.iter_errors(data), None)
+        return None if error is None else f"{error.json_path}: {error.message}"
+
+    return find_fault
+
+
+def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
+    import json
+
+    from pydantic import ValidationError
+
+    def find_fault(data: Any) -> str | None:
+        try:
+            model.model_validate_json(json.dumps(data))
+        except ValidationError as error:
+            first = error.errors()[0]
+            return f"{'.'.join(map(str, ('$', *first['loc'])))}: {first['msg']}"
+        return None
+
+    return find_fault
+
+
+def _type_validator(kind: type) -> Callable[[Any], str | None]:
+    import msgspec
+
+    def find_fault(data: Any) -> str | None:
+        try:
+            msgspec.convert(data, kind)
+        except msgspec.ValidationError as error:
+            return str(error)
+        return None
+
+    known = not isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType)
+    if not known:
+        raise DeclarationError(
+            f"json_schema: {kind.__name__} does not describe JSON. "
+            "Give a JSON Schema as a dict, a pydantic model or a dataclass."
+        )
+    return find_fault

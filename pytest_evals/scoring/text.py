@@ -1,0 +1,173 @@
+"""Scorers that match text."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring.builtin import (
+    Scorer,
+    comparison,
+    factory,
+    from_rule,
+    is_count,
+    require_option,
+)
+from pytest_evals.scoring.describing import describe
+from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.score import Score, ScorerError, shown
+from pytest_evals.scoring.structure import canonical, mismatch
+from pytest_evals.scoring.values import as_data, as_text, folded, nfc, one_reference, text_of
+
+
+@comparison
+def exact_match(output: Any, expected: Any) -> float:
+    """Equal after trimming the ends. Case, punctuation and word order count.
+
+    A number equals its own spelling, so the label 3 or 3.0 matches the CSV cell "3", and 7 does
+    not match "007". A bool matches "true" or "false" in any case, but not 1. Structures are
+    compared as by `json_equals`. None is empty text. A list is one reference: see `best_of`.
+    """
+    if type(output) is str and type(expected) is str:
+        return nfc(output).strip() == nfc(expected).strip()
+    return _same(as_data(output), as_data(expected))
+
+
+@comparison
+def iexact_match(output: Any, expected: Any) -> float:
+    """As `exact_match`, ignoring case: "STRASSE" matches "Straße". Accents still count."""
+    return _same(_case_folded(as_data(output)), _case_folded(as_data(expected)))
+
+
+def _same(got: Any, wanted: Any) -> float:
+    if isinstance(got, list | dict) or isinstance(wanted, list | dict):
+        got, wanted = json_or_text(got), json_or_text(wanted)
+        return canonical(got) == canonical(wanted) or mismatch(got, wanted)
+    if isinstance(got, bool) or isinstance(wanted, bool):
+        return text_of(got).strip().lower() == text_of(wanted).strip().lower()
+    return not _spellings(got).isdisjoint(_spellings(wanted))
+
+
+def _spellings(data: Any) -> set[str]:
+    if isinstance(data, float) and data.is_integer():
+        return {str(data), str(int(data))}
+    return {text_of(data).strip()}
+
+
+def _case_folded(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(_case_folded, data))
+    if isinstance(data, dict):
+        return {folded(key): _case_folded(value) for key, value in data.items()}
+    return folded(data) if isinstance(data, str) else data
+
+
+@comparison
+def contains(output: Any, expected: Any) -> bool:
+    """The reference occurs in the output, ignoring case.
+
+    It need not be a whole word: "7" occurs in "17", so use `numeric_close` for numbers. A
+    structured output is searched as JSON, keys included. A blank reference is an error.
+    """
+    reference = one_reference(expected)
+    if not reference.strip():
+        raise ScorerError("The reference is empty, and every output contains that. Fill it in.")
+    return folded(reference) in folded(as_text(output))
+
+
+@factory('"some text", ...')
+def contains_all(*needles: str) -> Scorer:
+    """The fraction of the needles that occur in the output, ignoring case.
+
+    They need not be whole words, nor in order. The reason lists those that are missing.
+    """
+    sought = _prepared("contains_all", needles, folded)
+
+    def rule(output: Any, expected: Any) -> float:
+        text = folded(as_text(output))
+        missing = [label for needle, label in sought if needle not in text]
+        if not missing:
+            return 1.0
+        return Score((len(sought) - len(missing)) / len(sought), f"missing {', '.join(missing)}")
+
+    return from_rule(rule, describe("contains_all", *needles))
+
+
+@factory('"some text", ...')
+def not_contains(*needles: str) -> Scorer:
+    """No needle occurs in the output, ignoring case. Curly and straight apostrophes are the same.
+
+    A needle inside a longer word counts. An empty output, or None, passes.
+    """
+    sought = [needle for needle, _ in _prepared("not_contains", needles, _plain_apostrophes)]
+
+    def rule(output: Any, expected: Any) -> bool:
+        text = _plain_apostrophes(as_text(output))
+        return not any(needle in text for needle in sought)
+
+    return from_rule(rule, describe("not_contains", *needles))
+
+
+def _plain_apostrophes(text: str) -> str:
+    return folded(text).replace("’", "'").replace("‘", "'").replace("ʼ", "'")
+
+
+def _prepared(
+    scorer: str, needles: tuple[str, ...], prepare: Callable[[str], str]
+) -> list[tuple[str, str]]:
+    """Each needle as it is searched for, and as it is shown."""
+    if not needles:
+        raise DeclarationError(f'{scorer}() has nothing to look for. Write {scorer}("some text").')
+    for needle in needles:
+        wanted = "text that is not empty (unpack a list with *)"
+        require_option(isinstance(needle, str) and needle != "", scorer, "a needle", needle, wanted)
+    return [(prepare(as_text(needle)), shown(needle)) for needle in needles]
+
+
+@factory('r"pattern"')
+def regex_match(pattern: str | re.Pattern[str], flags: int = 0) -> Scorer:
+    r"""The pattern is found anywhere in the output. Anchor it with \A and \Z to match the whole.
+
+    The output is not trimmed, case counts unless a flag says otherwise, and None is empty text.
+    """
+    compiled = compile_pattern("regex_match", pattern, flags)
+
+    def rule(output: Any, expected: Any) -> bool:
+        return compiled.search(as_text(output)) is not None
+
+    return from_rule(rule, describe("regex_match", compiled.pattern, flags=flags_of(compiled)))
+
+
+def compile_pattern(scorer: str, pattern: Any, flags: int = 0) -> re.Pattern[str]:
+    require_option(is_count(flags), scorer, "flags", flags, "flags from the re module")
+    if isinstance(pattern, re.Pattern):
+        pattern, flags = pattern.pattern, (flags_of(pattern) or 0) | flags
+    require_option(isinstance(pattern, str), scorer, "the pattern", pattern, "text")
+    try:
+        return re.compile(nfc(pattern), flags)
+    except (re.error, ValueError) as error:
+        raise DeclarationError(
+            f"{scorer}: {shown(pattern)} is not a regular expression ({error}). "
+            "Use re.escape() for literal text."
+        ) from None
+
+
+def flags_of(pattern: re.Pattern[str]) -> int | None:
+    return pattern.flags & ~int(re.UNICODE) or None
+
+
+@factory("1, 500")
+def length_between(minimum: int = 0, maximum: int | None = None) -> Scorer:
+    """The output has from `minimum` to `maximum` characters, both included.
+
+    Characters are code points in NFC. Spaces at the ends count, and None has length 0.
+    """
+    require_option(is_count(minimum), "length_between", "minimum", minimum, "a whole number")
+    valid = maximum is None or (is_count(maximum) and maximum >= minimum)
+    require_option(valid, "length_between", "maximum", maximum, f"{minimum} or a larger integer")
+
+    def rule(output: Any, expected: Any) -> bool:
+        length = len(as_text(output))
+        return length >= minimum and (maximum is None or length <= maximum)
+
+    return from_rule(rule, describe("length_between", minimum, maximum=maximum))

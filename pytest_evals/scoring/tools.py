@@ -1,0 +1,180 @@
+"""Scorers of what an agent did on the way to its answer."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
+from pytest_evals.scoring.describing import describe
+from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.structure import canonical, json_reference
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+
+_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input", "parameters")
+_OTHER_KEYS = frozenset({"name", "tool", "id", "call_id", "type", "result", "error"})
+# Arguments that the reference leaves open, or that the run did not record.
+_UNSTATED = object()
+
+
+class _ToolCall(NamedTuple):
+    name: str
+    arguments: Hashable = _UNSTATED
+
+    def accepts(self, made: "_ToolCall") -> bool:
+        return self.name == made.name and self.arguments in (_UNSTATED, made.arguments)
+
+
+@factory('"search"')
+def used_tool(name: str) -> Scorer:
+    """The run called the tool of exactly this name, even if the call failed.
+
+    A run that cannot tell which tools it called, such as plain text, is an error, not False.
+    """
+    require_option(isinstance(name, str) and name != "", "used_tool", "the name", name, "text")
+
+    def rule(run: "AgentRun", expected: Any) -> bool:
+        return name in _tools_used(run)
+
+    return from_rule(rule, describe("used_tool", name), wants_run=True)
+
+
+def _tools_used(run: "AgentRun") -> list[str]:
+    if run.tools_used is None:
+        raise ScorerError(
+            "This run cannot tell which tools it called. Return the agent's whole result, its "
+            "list of messages, or AgentRun(answer, tools_used=[...]), not the answer alone."
+        )
+    return run.tools_used
+
+
+@factory("10")
+def max_steps(n: int) -> Scorer:
+    """The run's trace has at most `n` steps: model turns, tool calls and recorded notes.
+
+    A run with no trace counts its `tools_used`. One that has neither is an error.
+    """
+    require_option(is_count(n), "max_steps", "n", n, "a whole number")
+
+    def rule(run: "AgentRun", expected: Any) -> float:
+        if not run.steps and run.tools_used is None:
+            raise ScorerError(
+                "This run has no steps to count. Return the agent's whole result, its list of "
+                "messages, or AgentRun(answer, steps=[...]), not the answer alone."
+            )
+        count = max(len(run.steps), len(run.tools_used or ()))
+        return bool(count <= n) or Score(0, f"{count} steps, more than {n}")
+
+    return from_rule(rule, describe("max_steps", n), wants_run=True)
+
+
+@factory("")
+def tools_match(
+    order: Literal["exact", "subsequence", "any"] = "exact", arguments: bool = True
+) -> Scorer:
+    """The run made the tool calls that the reference lists.
+
+    "exact" wants those calls, in order, and no others. "subsequence" wants them in order and
+    "any" in any order; both allow other calls, so both pass an empty list. A call listed twice
+    must be made twice. An entry is a name, which accepts any arguments, or a mapping with `name`
+    and `arguments` (or `args`, `kwargs`, `input`, `parameters`), compared as by `json_equals`.
+    It is an error if the run did not record the calls or arguments that are to be compared.
+    """
+    valid = isinstance(order, str) and order in _FAULT_FINDERS
+    require_option(valid, "tools_match", "order", order, '"exact", "subsequence" or "any"')
+    require_option(arguments in (True, False), "tools_match", "arguments", arguments, "a bool")
+
+    def rule(run: "AgentRun", expected: Any) -> float:
+        wanted = _expected_calls(expected, arguments)
+        compared = {call.name for call in wanted if call.arguments is not _UNSTATED}
+        fault = _FAULT_FINDERS[order](_calls_made(run, compared), wanted)
+        return True if fault is None else Score(0, shortened(fault, 300))
+
+    description = describe("tools_match", order=order, arguments=arguments)
+    return from_rule(rule, description, needs_expected=True, wants_run=True)
+
+
+def _expected_calls(expected: Any, with_arguments: bool) -> list[_ToolCall]:
+    entries = json_reference(expected)
+    entries = entries if isinstance(entries, list) else [entries]
+    return [_expected_call(entry, with_arguments) for entry in entries]
+
+
+def _expected_call(entry: Any, with_arguments: bool) -> _ToolCall:
+    if isinstance(entry, dict) and isinstance(entry.get("function"), dict):
+        entry = entry["function"]
+    fields = entry if isinstance(entry, dict) else {"name": entry}
+    name = fields.get("name") or fields.get("tool")
+    if not isinstance(name, str) or "," in name:
+        raise ScorerError(
+            f"tools_match cannot read {shown(entry)} as a tool call. The reference must be a "
+            'list such as ["search", {"name": "book", "arguments": {"seat": "4A"}}].'
+        )
+    if not with_arguments:
+        return _ToolCall(name)
+    for key in _ARGUMENT_KEYS:
+        if fields.get(key) is not None:
+            return _ToolCall(name, canonical(json_reference(fields[key])))
+    if unknown := sorted(fields.keys() - _OTHER_KEYS - set(_ARGUMENT_KEYS)):
+        raise ScorerError(
+            f"The expected call of {name} has the key {shown(unknown[0])}, which would be "
+            'ignored. Put the arguments under "arguments".'
+        )
+    return _ToolCall(name)
+
+
+def _calls_made(run: "AgentRun", compared: set[str]) -> list[_ToolCall]:
+    """The run's calls, with the arguments of the tools in `compared`."""
+    names = _tools_used(run)
+    steps = [step for step in run.steps if step["type"] == "tool"]
+    traced = [step["name"] for step in steps]
+    # A hand-written `tools_used` may name each tool once, or list calls that the trace lacks.
+    if len(traced) < len(names) or not set(traced).issuperset(names):
+        steps = [{"name": name} for name in names]
+    return [_call_made(step, step["name"] in compared) for step in steps]
+
+
+def _call_made(step: dict[str, Any], with_arguments: bool) -> _ToolCall:
+    if not with_arguments:
+        return _ToolCall(step["name"])
+    if step.get("arguments") is None:
+        raise ScorerError(
+            f"This run did not record the arguments of {step['name']}. Put them in its steps, "
+            "or compare names alone with tools_match(arguments=False)."
+        )
+    return _ToolCall(step["name"], canonical(json_or_text(step["arguments"])))
+
+
+def _exact_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
+    for number, (call, want) in enumerate(zip(made, wanted, strict=False), 1):
+        if call.name != want.name:
+            return f"call {number} is {call.name}, not {want.name}"
+        if not want.accepts(call):
+            return f"call {number}, {call.name}, has other arguments than expected"
+    if len(made) > len(wanted):
+        return f"call {len(wanted) + 1}, {made[len(wanted)].name}, was not expected"
+    if len(made) < len(wanted):
+        return f"call {len(made) + 1}, {wanted[len(made)].name}, was not made"
+    return None
+
+
+def _subsequence_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
+    remaining = iter(made)
+    for want in wanted:
+        if not any(map(want.accepts, remaining)):
+            return _any_order_fault(made, wanted) or f"{want.name} was called out of order"
+    return None
+
+
+def _any_order_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
+    if lacking := Counter(call.name for call in wanted) - Counter(call.name for call in made):
+        return f"too few calls of {', '.join(lacking)}"
+    stated = Counter(call for call in wanted if call.arguments is not _UNSTATED)
+    for call in stated - Counter(made):
+        return f"{call.name} was called with other arguments than expected"
+    return None
+
+
+_FAULT_FINDERS = {"exact": _exact_fault, "subsequence": _subsequence_fault, "any": _any_order_fault}

@@ -1,0 +1,144 @@
+"""Outputs and references as plain data or as text. The repr of an object is never scored."""
+
+import re
+from collections.abc import Mapping, Set
+from enum import Enum
+from typing import Any
+from unicodedata import normalize
+
+from pytest_evals.limits import MAX_DEPTH
+from pytest_evals.scoring.score import ScorerError, shown
+
+
+def nfc(text: str) -> str:
+    if text.isascii():
+        return text
+    # Normalising is quadratic in a run of combining marks, so runs that no language has are cut.
+    return "".join(normalize("NFC", part) for part in re.split(r"([^\w\x00-\x7f]{64})", text))
+
+
+def folded(text: str) -> str:
+    """Case folding can undo NFC, as for "ǰ"."""
+    return nfc(text.casefold())
+
+
+def as_text(value: Any) -> str:
+    """Text in NFC. None is no text, and a structure is spelt like JSON."""
+    if type(value) is str:
+        return nfc(value)
+    return text_of(as_data(value))
+
+
+def text_of(data: Any) -> str:
+    if isinstance(data, list | dict):
+        return _spelt(data)
+    return "" if data is None else str(data)
+
+
+def _spelt(data: Any) -> str:
+    """Strings are not escaped: `\\n` before "over" would spell "no", and hide a line break."""
+    if isinstance(data, str):
+        return f'"{data}"'
+    if isinstance(data, list):
+        return f"[{', '.join(map(_spelt, data))}]"
+    if isinstance(data, dict):
+        return "{" + ", ".join(f'"{key}": {_spelt(value)}' for key, value in data.items()) + "}"
+    return "null" if data is None else str(data).lower()
+
+
+def as_data(value: Any, depth: int = 0) -> Any:
+    """A copy made only of None, bools, numbers, text in NFC, lists and dicts with text keys."""
+    kind = type(value)
+    if kind is str:
+        return nfc(value)
+    if value is None or kind in (bool, int, float):
+        return value
+    if depth >= MAX_DEPTH:
+        raise ScorerError(f"Cannot score a value nested more than {MAX_DEPTH} levels deep.")
+    if kind is list:
+        return [as_data(item, depth + 1) for item in value]
+    if kind is dict:
+        return {_key(key): as_data(item, depth + 1) for key, item in value.items()}
+    simpler = _simpler(value)
+    return as_data(simpler, depth if type(simpler) in (list, dict) else depth + 1)
+
+
+def _key(key: Any) -> str:
+    data = as_data(key)
+    return data if isinstance(data, str) else _spelt(data)
+
+
+def _simpler(value: Any) -> Any:
+    """One step towards plain data."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, Set):
+        return sorted(value, key=_key)
+    return _from_object(value)
+
+
+def _from_object(value: Any) -> Any:
+    import os
+    from numbers import Number
+
+    kind = type(value)
+    if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
+        return float(str(value))  # Widening would turn 0.1 into 0.10000000149.
+    if kind.__module__ == "numpy" and getattr(value, "ndim", 0):
+        return list(value)
+    for method in ("model_dump", "tolist", "to_dict"):
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    number: Any = value
+    if isinstance(value, Number) and hasattr(value, "__float__"):
+        return int(number) if str(number).lstrip("-").isdigit() else float(number)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _from_record(value)
+
+
+def _from_record(value: Any) -> Any:
+    from decimal import Decimal
+
+    import msgspec
+
+    try:
+        # Dataclasses, attrs classes, Structs, dates and UUIDs.
+        return msgspec.to_builtins(value, builtin_types=(bytes, Decimal), enc_hook=_nested(value))
+    except TypeError:
+        raise ScorerError(
+            f"Cannot score {shown(value)}: it is neither text nor data. Give text, a number, "
+            "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
+        ) from None
+
+
+def _nested(outer: Any) -> Any:
+    def convert(value: Any) -> Any:
+        if value is outer:
+            raise TypeError
+        return as_data(value)
+
+    return convert
+
+
+SEVERAL_REFERENCES = (
+    "The reference is a list. If it holds several right answers, wrap the scorer in best_of(...)."
+)
+
+
+def one_reference(expected: Any, output: Any = None) -> str:
+    """A reference as text. A list is refused, unless it is to be compared with a list."""
+    if type(expected) is str:
+        return nfc(expected)
+    data = as_data(expected)
+    if isinstance(data, list) and not isinstance(as_data(output), list):
+        raise ScorerError(SEVERAL_REFERENCES)
+    return text_of(data)

@@ -1,0 +1,125 @@
+"""Scorers made from another scorer, of any kind."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring.awaiting import Calls, drive
+from pytest_evals.scoring.binding import bind_unnamed
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import Scorer, factory, require_reference
+from pytest_evals.scoring.describing import describe
+from pytest_evals.scoring.score import Score, ScorerError, score_value, shown
+from pytest_evals.scoring.structure import json_reference
+from pytest_evals.scoring.text import compile_pattern, flags_of
+from pytest_evals.scoring.values import as_text
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+    from pytest_evals.results.records import Usage
+
+
+@factory("token_f1")
+def best_of(scorer: Callable[..., Any]) -> Scorer:
+    """The best score over a list of references, with its reason.
+
+    References are tried in order, until one scores 1. A JSON array in text, as in a CSV cell, is
+    a list; any other value is one reference. An empty list is an error. A judge's tokens are
+    summed, and a score below 1 is marked unreadable if any of its replies was.
+    """
+
+    def bind() -> BoundScorer:
+        inner = bind_unnamed(scorer)
+        description = f"best_of({inner.description})"
+
+        def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+            require_reference(expected, description)
+            return drive(_best(inner, run, _references(expected), input, case), inner.is_async)
+
+        return inner._replace(call=call, description=description, needs_expected=True)
+
+    return Scorer(bind)
+
+
+def _references(expected: Any) -> list[Any]:
+    if isinstance(expected, str) and re.match(r"""\s*\[\s*(?:["'{\]]|[-\d].*\]\s*\Z)""", expected):
+        expected = json_reference(expected)
+    elif hasattr(expected, "tolist"):
+        expected = expected.tolist()
+    elif isinstance(expected, set | frozenset):
+        expected = sorted(expected, key=as_text)
+    references = list(expected) if isinstance(expected, list | tuple) else [expected]
+    if not references:
+        raise ScorerError("The list of references is empty. Give this case at least one.")
+    return references
+
+
+def _best(
+    inner: BoundScorer, run: "AgentRun", references: list[Any], input: Any, case: Any
+) -> Calls:
+    results = []
+    for reference in references:
+        results.append((yield inner.call(run, reference, input, case)))
+        if score_value(results[-1]) == 1:
+            break
+    best = max(results, key=score_value)
+    judged = [r for r in results if isinstance(r, Score) and (r.reply is not None or r.usage)]
+    return _with_judgements(best, judged) if judged and len(results) > 1 else best
+
+
+def _with_judgements(best: Any, judged: list[Score]) -> Score:
+    # The reply that could not be read might have been the best.
+    unread = next((s for s in judged if s.unreadable), None) if score_value(best) < 1 else None
+    source = best if unread is None else unread
+    return Score(
+        best,
+        getattr(source, "reason", ""),
+        reply=getattr(source, "reply", None),
+        unreadable=unread is not None,
+        usage=_total_usage(judged),
+    )
+
+
+def _total_usage(judged: list[Score]) -> "Usage | None":
+    known = [score.usage for score in judged if score.usage is not None]
+    return sum(known[1:], known[0]) if len(known) == len(judged) else None
+
+
+@factory(r'r"Answer: (.*)", exact_match')
+def extract(pattern: str | re.Pattern[str], scorer: Callable[..., Any]) -> Scorer:
+    """Scores the first group of the pattern's last match in the output.
+
+    No match, or one in which that group took no part, scores 0 without calling the scorer. A
+    scorer that wants the run gets it with the group as its output. The pattern needs a group.
+    """
+    compiled = compile_pattern("extract", pattern)
+    if not compiled.groups:
+        raise DeclarationError(
+            f"extract: {shown(compiled.pattern)} has no group. "
+            "Put parentheses around the part that is to be scored."
+        )
+
+    def bind() -> BoundScorer:
+        inner = bind_unnamed(scorer)
+        own = describe("extract", compiled.pattern, flags=flags_of(compiled))
+        description = f"{own[:-1]}, {inner.description})"
+
+        def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+            if inner.needs_expected:
+                require_reference(expected, description)
+            return drive(_extracted(compiled, inner, run, expected, input, case), inner.is_async)
+
+        return inner._replace(call=call, description=description)
+
+    return Scorer(bind)
+
+
+def _extracted(pattern: re.Pattern[str], inner: BoundScorer, run: "AgentRun", *rest: Any) -> Calls:
+    part = None
+    for match in pattern.finditer(as_text(run.output)):
+        part = match[1]
+    if part is None:
+        return Score(0, f"no match for {shown(pattern.pattern)}")
+    narrowed = run.exactly(part, run.tools_used, run.steps, run.usage, run.error)
+    return (yield inner.call(narrowed, *rest))
