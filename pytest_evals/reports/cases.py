@@ -7,7 +7,6 @@ from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
 from pytest_evals.results.records import CaseResult, Declaration, Trial
 
-NOT_PASSED = ("errored", "failed", "undecided")
 _LONGEST_VALUE = 500
 _LONGEST_TRACEBACK = 8000
 

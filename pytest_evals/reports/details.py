@@ -1,7 +1,7 @@
 """The finer points of a case: its trace, what it used, and how to run it again."""
 
 import shlex
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
@@ -52,7 +52,14 @@ def remarks(case: Trial) -> list[str]:
         said.append(figures.counted(case.retries, "retry", "retries"))
     if case.reused:
         said.append("reused from an earlier run")
-    return said + [_ALTERED.get(how) or one_line(how) for how in case.altered]
+    return said + [_ALTERED[how] for how in case.altered if how in _ALTERED]
+
+
+def earlier_output(before: CaseResult) -> Any:
+    """What the baseline answered, or why that is not known."""
+    if before.output is None and before.latency is None:
+        return f"({before.status}, no output stored)"
+    return before.output
 
 
 def moved_scores(before: CaseResult, after: CaseResult) -> str:

@@ -1,10 +1,12 @@
 """An eval's figures as tables of text, which each format then draws in its own way."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.text import one_line
+from pytest_evals.results.metrics import GAP_METRICS, LATENCY_METRICS
 from pytest_evals.results.records import EvalResult, Group, Run
 
 # An eval, as its one result or as a result for each variant.
@@ -12,6 +14,7 @@ Variants = Sequence[EvalResult]
 
 _LONGEST_LABEL = 40
 _MOST_ROWS = 20
+_MOST_KS = 8
 _NOT_THERE = "-"
 
 
@@ -41,8 +44,8 @@ def label(value: object) -> str:
     return one_line(value, _LONGEST_LABEL)
 
 
-def eval_tables(run: Run, variants: Variants, *, widest_matrix: int) -> list[Table]:
-    tables = [counts_table(run, variants), figures_table(variants)]
+def eval_tables(variants: Variants, *, widest_matrix: int) -> list[Table]:
+    tables = [figures_table(variants), repeats_table(variants)]
     tables += [groups_table(variants, field) for field in group_fields(variants)]
     for result in variants:
         if found := confusion(result):
@@ -80,20 +83,57 @@ def figures_table(variants: Variants) -> Table:
         [label(name), *(wording.mean_score(result, name) for result in variants)]
         for name in scorer_names(variants)
     ]
-    rows += metrics_table(variants).rows
+    rows += metrics_table(variants).rows + spending_table(variants).rows
     return Table(["score or metric", *_headers(variants, "value")], rows, len(variants) + 1)
 
 
 def metrics_table(variants: Variants) -> Table:
-    names = _union(result.metrics for result in variants)
+    """The metrics that have no table of their own."""
+    elsewhere = {*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()}
     if any(confusion(result) for result in variants):
-        names.remove("confusion")
-    rows = [[label(name), *(_metric(result, name) for result in variants)] for name in names]
+        elsewhere.add("confusion")
+    repeats = variants[0].declaration.repeats
+    if repeats > 1:
+        elsewhere.update(f"pass{sign}{k}" for sign in "@^" for k in range(1, repeats + 1))
+    rows = [
+        [label(name), *(wording.metric(result, name) for result in variants)]
+        for name in _union(result.metrics for result in variants)
+        if name not in elsewhere
+    ]
     return Table(["metric", *_headers(variants, "value")], rows)
 
 
-def _metric(result: EvalResult, name: str) -> str:
-    return figures.metric(name, result.metrics.get(name), wording.metric_bars(result, name))
+def spending_table(variants: Variants) -> Table:
+    """Time, tokens and money. A judge and a cost are listed only for an eval that has them."""
+    rows = [
+        ["latency", *map(wording.latency, variants)],
+        ["tokens", *map(wording.tokens, variants)],
+    ]
+    if any(map(_judged, variants)):
+        rows.append(["judge tokens", *(wording.tokens(result, "judge_") for result in variants)])
+    if any("cost_usd" in result.metrics for result in variants):
+        rows.append(["cost", *(wording.metric(result, "cost_usd") for result in variants)])
+    return Table(["", *_headers(variants, "")], rows)
+
+
+def _judged(result: EvalResult) -> bool:
+    counted = result.metrics.get("judge_input_tokens") is not None
+    return counted or any(case.judge_replies for case in result.cases)
+
+
+def repeats_table(variants: Variants) -> Table:
+    repeats = variants[0].declaration.repeats
+    # Past a handful, evenly spaced values of k tell the story.
+    ks = sorted({1, *range(repeats, 0, -math.ceil(repeats / _MOST_KS))}) if repeats > 1 else []
+    rows = [
+        [
+            f"{_prefix(result)}pass{sign}k",
+            *(wording.metric(result, f"pass{sign}{k}") for k in ks),
+        ]
+        for sign in ("@^" if ks else "")
+        for result in variants
+    ]
+    return Table(["trials", *(f"k={k}" for k in ks)], rows)
 
 
 def group_fields(variants: Variants) -> list[str]:
@@ -138,7 +178,7 @@ def confusion(result: EvalResult) -> Confusion | None:
 def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
     """The matrix if it fits in `widest` characters, or else its commonest mistakes."""
     labels, matrix = found
-    prefix = "" if result.variant is None else f"{label(result.variant)}: "
+    prefix = _prefix(result)
     corner = f"{prefix}expected \\ output"
     if max(map(len, [corner, *labels])) + sum(len(each) + 4 for each in labels) <= widest:
         rows = [[name, *(f"{n:,}" for n in row)] for name, row in zip(labels, matrix, strict=True)]
@@ -152,6 +192,10 @@ def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
     rows = [[labels[row], labels[column], f"{-n:,}"] for n, row, column in mistakes[:_MOST_ROWS]]
     note = f"The commonest confusions among {len(labels):,} labels."
     return Table([f"{prefix}expected", "output", "cases"], rows, 2, note)
+
+
+def _prefix(result: EvalResult) -> str:
+    return "" if result.variant is None else f"{label(result.variant)}: "
 
 
 def _headers(variants: Variants, unnamed: str) -> list[str]:

@@ -3,14 +3,12 @@
 import os
 import textwrap
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Protocol
 
 from pytest_evals.reports import figures, tables, wording
-from pytest_evals.reports.cases import NOT_PASSED
-from pytest_evals.reports.changes import flips
+from pytest_evals.reports.selection import Shown, failure_count, first_failures, flips
 from pytest_evals.reports.tables import Table, Variants
-from pytest_evals.reports.terminal_cases import Paint, case_block, flip_block
+from pytest_evals.reports.terminal_cases import Paint, case_block
 from pytest_evals.reports.text import one_line, printable
 from pytest_evals.results.records import CaseResult, EvalResult, Run
 
@@ -38,7 +36,7 @@ def render_run(
 ) -> str:
     """Failures, each eval's tables, and last, where the eye lands, the verdict."""
     paint = Paint(color)
-    blocks = list(_failure_blocks(run, baseline, paint, show_failures))
+    blocks = _failure_blocks(run, baseline, paint, show_failures)
     for variants in tables.by_eval(run):
         blocks += _eval_blocks(run, variants, paint)
     ending = [*wording.missing_evals(run, baseline), *_verdict_lines(run, paint)]
@@ -52,10 +50,11 @@ def render_diff(run: Run, baseline: Run, *, show_all: bool = False, color: bool 
     paint = Paint(color)
     blocks = [f"From {_origin(baseline)}\n  to {_origin(run)}"]
     most = None if show_all else _FIRST_FLIPS
-    found = [(result, flip) for result in run.evals for flip in flips(run, baseline, result, most)]
     for kind in ("broke", "fixed"):
-        of_kind = [(result, flip) for result, flip in found if flip.kind == kind]
-        blocks += [flip_block(result, flip, paint, full=show_all) for result, flip in of_kind]
+        of_kind = [
+            each for result in run.evals for each in flips(run, baseline, result, kind, most)
+        ]
+        blocks += [case_block(shown, paint, full=show_all) for shown in of_kind]
         total = sum(len(getattr(r.comparison, kind)) for r in run.evals if r.comparison)
         if total > len(of_kind):
             blocks.append(f"... and {total - len(of_kind):,} more {kind}; --all shows them.")
@@ -70,8 +69,8 @@ def render_diff(run: Run, baseline: Run, *, show_all: bool = False, color: bool 
 
 def render_case(run: Run, result: EvalResult, case: CaseResult, *, color: bool = False) -> str:
     """Everything stored about one case."""
-    heading = f"Case {one_line(case.id)} of {one_line(run.title(result))}, run {_origin(run)}"
-    return f"{heading}\n\n{case_block(result, case, Paint(color), full=True)}"
+    heading = f"Case {one_line(case.id)} of {one_line(run.title(result))}, {_origin(run)}"
+    return f"{heading}\n\n{case_block(Shown(result, case), Paint(color), full=True)}"
 
 
 def render_list(entries: Iterable[Listed]) -> str:
@@ -104,36 +103,16 @@ def _list_row(entry: Listed) -> list[str]:
 
 
 def _origin(run: Run) -> str:
-    commit = wording.commit(run)
-    return f"{wording.run_label(run)}, {wording.started(run)} UTC{commit and f', commit {commit}'}"
+    facts = dict(wording.run_facts(run))
+    return ", ".join(f"{key} {facts[key]}" for key in ("run", "started", "commit") if key in facts)
 
 
-def _failure_blocks(run: Run, baseline: Run | None, paint: Paint, full: bool) -> Iterator[str]:
-    counts = [result.failed + result.errored + result.undecided for result in run.evals]
-    # Shared out, so that one eval's many failures do not hide another's only one.
-    most = None if full else max(1, _FIRST_FAILURES // max(1, sum(map(bool, counts))))
-    shown = 0
-    for result in run.evals:
-        for block in islice(_eval_failures(run, result, baseline, paint, full), most):
-            shown += 1
-            yield block
-    if shown < sum(counts):
-        yield f"... and {sum(counts) - shown:,} more; --show-failures shows them all, in full."
-
-
-def _eval_failures(
-    run: Run, result: EvalResult, baseline: Run | None, paint: Paint, full: bool
-) -> Iterator[str]:
-    """What broke, then errors, then low scores: the order in which they want attention."""
-    found = flips(run, baseline, result, None if full else _FIRST_FAILURES)
-    broke = {flip.after.id: flip for flip in found if flip.kind == "broke"}
-    for flip in broke.values():
-        yield flip_block(result, flip, paint, full=full)
-    for status in NOT_PASSED:
-        if getattr(result, status):
-            for case in result.cases:
-                if case.status == status and case.id not in broke:
-                    yield case_block(result, case, paint, full=full)
+def _failure_blocks(run: Run, baseline: Run | None, paint: Paint, full: bool) -> list[str]:
+    chosen = first_failures(run, baseline, None if full else _FIRST_FAILURES)
+    blocks = [case_block(shown, paint, full=full) for shown in chosen]
+    if more := failure_count(run) - len(chosen):
+        blocks.append(f"... and {more:,} more; --show-failures shows them all, in full.")
+    return blocks
 
 
 def _eval_blocks(run: Run, variants: Variants, paint: Paint) -> Iterator[str]:
@@ -141,7 +120,8 @@ def _eval_blocks(run: Run, variants: Variants, paint: Paint) -> Iterator[str]:
     heading = f"{paint(one_line(first.name), 'bold')}  {paint(one_line(first.file), 'dim')}"
     about = wording.description(first)
     yield f"{heading}\n{one_line(about, _WIDTH)}" if about else heading
-    for table in tables.eval_tables(run, variants, widest_matrix=_WIDTH):
+    counts = tables.counts_table(run, variants)
+    for table in (counts, *tables.eval_tables(variants, widest_matrix=_WIDTH)):
         yield textwrap.indent(_drawn(table), "  ")
     if notes := wording.notes(variants):
         yield "\n".join(f"  {paint(note, 'yellow')}" for note in notes)

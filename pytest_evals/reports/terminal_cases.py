@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from pytest_evals.reports import cases, details
-from pytest_evals.reports.changes import Flip
+from pytest_evals.reports.selection import Shown
 from pytest_evals.reports.text import as_block, one_line
 from pytest_evals.results.node_ids import case_node_id
-from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Step, Trial
+from pytest_evals.results.records import CaseResult, Declaration, Step, Trial
 
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33"}
 _STYLE_OF = {"passed": "green", "fixed": "green", "failed": "red", "errored": "red", "broke": "red"}
@@ -28,31 +28,13 @@ class Paint:
         return self(word.upper(), _STYLE_OF.get(word, "yellow"))
 
 
-def case_block(result: EvalResult, case: CaseResult, paint: Paint, *, full: bool) -> str:
-    return _block(case.status, result, case, _fields(result, case, full), paint)
-
-
-def flip_block(result: EvalResult, flip: Flip, paint: Paint, *, full: bool) -> str:
-    """A case's block, with the baseline's output before its own and the scores that moved."""
-    kind, before, after = flip
-    old = before.output if cases.has_output(before) else f"({before.status}, no output stored)"
-    fields = []
-    for label, text in _fields(result, after, full):
-        fields.append(("after" if label == "output" else label, text))
-        if label == "input":
-            fields.append(("before", as_block(old, _FULL) if full else one_line(old, _BRIEF)))
-    fields.append(("moved", details.moved_scores(before, after)))
-    return _block(kind, result, after, fields, paint)
-
-
-def _fields(result: EvalResult, case: CaseResult, full: bool) -> Iterator[Field]:
-    return (_full_fields if full else _brief_fields)(case, result.declaration)
-
-
-def _block(
-    word: str, result: EvalResult, case: CaseResult, fields: Iterable[Field], paint: Paint
-) -> str:
-    lines = [f"{paint.status(word)} {paint(one_line(case_node_id(result, case.id), 500), 'bold')}"]
+def case_block(shown: Shown, paint: Paint, *, full: bool) -> str:
+    result, case, before = shown
+    fields = (_full_fields if full else _brief_fields)(case, result.declaration)
+    if before:
+        fields = _beside(before, case, fields, full)
+    node_id = one_line(case_node_id(result, case.id), 500)
+    lines = [f"{paint.status(shown.word)} {paint(node_id, 'bold')}"]
     for label, text in fields:
         if text or label in ("input", "output", "expected", "before", "after"):
             # Behind the bar, no line of a model's can pass for ours or for a CI runner's command.
@@ -60,6 +42,18 @@ def _block(
                 margin = paint(f"  {'' if index else label:<8} |", "dim")
                 lines.append(f"{margin} {line}" if line else margin)
     return "\n".join(lines)
+
+
+def _beside(
+    before: CaseResult, after: CaseResult, fields: Iterable[Field], full: bool
+) -> Iterator[Field]:
+    """The fields, with the baseline's output ahead of this run's, and the scores that moved."""
+    old = details.earlier_output(before)
+    for label, text in fields:
+        yield "after" if label == "output" else label, text
+        if label == "input":
+            yield "before", as_block(old, _FULL) if full else one_line(old, _BRIEF)
+    yield "moved", details.moved_scores(before, after)
 
 
 def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:

@@ -10,6 +10,7 @@ from pytest_evals.results.gate import met
 from pytest_evals.results.records import Comparison, EvalResult, Run
 
 _TESTS = {"mcnemar": "exact McNemar", "sign-flip": "sign-flip test"}
+_USAGE_GAPS = {"trials_without_usage": "target", "trials_without_judge_usage": "judge"}
 _LONGEST_REASON = 1000
 _IDS_LISTED = 8
 
@@ -23,6 +24,9 @@ def run_label(run: Run) -> str:
 
 
 def started(run: Run) -> str:
+    """Empty for a committed baseline, which records no time."""
+    if run.started.startswith("1970"):
+        return ""
     return one_line(run.started[:16].replace("T", " "))
 
 
@@ -36,7 +40,7 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
     """What identifies a run and where it came from."""
     facts = {
         "run": run_label(run),
-        "started": f"{started(run)} UTC",
+        "started": started(run) and f"{started(run)} UTC",
         "took": figures.seconds(run.duration) if run.duration else "",
         "commit": commit(run),
         "tags": one_line(", ".join(run.tags)),
@@ -89,6 +93,11 @@ def eval_notes(result: EvalResult) -> list[str]:
     if result.declaration.repeats > 1:
         declared = result.declaration
         said.append(f"{declared.repeats} trials a case, of which {declared.min_passes} must pass.")
+    for gap, spender in _USAGE_GAPS.items():
+        if missing := result.metrics.get(gap):
+            said.append(
+                f"The {spender}'s totals leave out {counted(missing, 'trial')} of unknown usage."
+            )
     if result.new:
         said.append("New: the baseline lacks this eval.")
     return said
@@ -132,6 +141,23 @@ def mean_score(result: EvalResult, name: str) -> str:
     behind = f"{result.score_counts.get(name, 0):,} of {result.total - result.skipped:,} scored"
     mean = result.mean_scores.get(name)
     return f"{figures.metric('', mean, metric_bars(result, name))} ({behind})"
+
+
+def metric(result: EvalResult, name: str) -> str:
+    return figures.metric(name, result.metrics.get(name), metric_bars(result, name))
+
+
+def latency(result: EvalResult) -> str:
+    if result.metrics.get("latency_p50") is None:
+        return figures.UNKNOWN
+    return f"p50 {metric(result, 'latency_p50')}, p95 {metric(result, 'latency_p95')}"
+
+
+def tokens(result: EvalResult, prefix: str = "") -> str:
+    names = (f"{prefix}input_tokens", f"{prefix}output_tokens")
+    if result.metrics.get(names[0]) is None:
+        return figures.UNKNOWN
+    return f"{metric(result, names[0])} in, {metric(result, names[1])} out"
 
 
 def paired_test(comparison: Comparison) -> str:

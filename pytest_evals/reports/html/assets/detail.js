@@ -1,0 +1,123 @@
+const block = (content, className = "") => element("pre", { className, dir: "auto" }, content);
+const part = (title, ...content) => element("section", {}, element("h3", {}, title), content);
+const hint = (text) => element("small", {}, text);
+
+function caseDetail(shown) {
+  const link = new URL(caseLink(shown), location.href).href;
+  return [
+    shown.why && element("p", { className: `why ${shown.status}` }, shown.why),
+    element(
+      "p",
+      { className: "quiet" },
+      [shown.eval, ...(shown.groups ?? []), ...shown.remarks].join(" · "),
+    ),
+    part("Input", block(shown.input)),
+    shown.before && sinceBaseline(shown),
+    shown.trials ? trials(shown) : outcome(shown, shown.expected),
+    shown.command && part("Run it again", copyable(shown.command, "Copy command")),
+    part("Link to this case", copyable(link, "Copy link")),
+  ];
+}
+
+function sinceBaseline({ before, output, status }) {
+  const [was, now] = markDifferences(before.output, output ?? "");
+  return [
+    element(
+      "div",
+      { className: "pair baseline" },
+      part(["Before ", badge(before.status)], block(was)),
+      part(["After ", badge(status)], block(now)),
+    ),
+    before.moved && element("p", { className: "quiet" }, `Moved: ${before.moved}`),
+  ];
+}
+
+function trials(shown) {
+  const telling = shown.trials.findIndex((trial) => trial.status === shown.status);
+  const folded = shown.trials.map((trial, number) =>
+    element(
+      "details",
+      { className: "trial", open: number === telling },
+      element("summary", {}, `Trial ${number} `, badge(trial.status), hint(trial.remarks.join(" · "))),
+      outcome(trial, shown.expected),
+    ),
+  );
+  return [scores("Mean scores", shown.scores.map(withoutReason)), part("Trials", folded)];
+}
+
+// A mean has no reason of its own.
+const withoutReason = ({ name, value, text, low }) => ({ name, value, text, low });
+
+function outcome(trial, expected) {
+  return [
+    answer(trial.output, expected),
+    scores("Scores", trial.scores),
+    trial.error && part("Error", block(trial.error, "code error")),
+    trial.trace && part("Trace", element("ol", { className: "trace" }, trial.trace.map(step))),
+  ].flat();
+}
+
+function answer(output, expected) {
+  if (output === undefined || expected === undefined) {
+    const [title, text] = output === undefined ? ["Reference", expected] : ["Output", output];
+    return text === undefined ? null : part(title, block(text));
+  }
+  const [given, wanted] = markDifferences(output, expected);
+  const marked = (nodes, text) => nodes.some((node) => node.tagName) && hint(text);
+  return element(
+    "div",
+    { className: "pair answer" },
+    part(["Output", marked(given, "dotted: not in the reference")], block(given)),
+    part(["Reference", marked(wanted, "underlined: not in the output")], block(wanted)),
+  );
+}
+
+function scores(title, list) {
+  if (!list.length) return null;
+  return part(title, element("table", { className: "scores" }, list.map(scoreRow)));
+}
+
+function scoreRow({ name, value, text, low, reason, reply, unreadable }) {
+  const replyTitle = unreadable ? "The judge's reply could not be read" : "The judge's reply";
+  return element(
+    "tr",
+    {},
+    element("th", { scope: "row" }, name),
+    element("td", {}, scoreValue({ text, low })),
+    element("td", {}, element("progress", { value, className: low ? "low" : "", ariaHidden: true })),
+    element(
+      "td",
+      { className: "reason" },
+      reason,
+      reply !== undefined &&
+        element("details", { open: unreadable }, element("summary", {}, replyTitle), block(reply)),
+    ),
+  );
+}
+
+function scoreValue({ text, low }) {
+  const title = low ? "below the threshold" : "reaches the threshold";
+  return element("span", { className: `mark ${low ? "failed" : "passed"}`, title }, text);
+}
+
+function step([kind, name, parts]) {
+  const failed = parts.some(([key]) => key === "error");
+  const rows = parts.map(([key, text]) =>
+    key === "content"
+      ? block(text)
+      : element("div", { className: "labelled" }, hint(key), block(text, key === "error" ? "code error" : "code")),
+  );
+  const heading = element("p", {}, element("b", {}, kind), name && element("code", {}, name));
+  return element("li", { className: failed ? "raised" : kind === "tool" ? "tool" : "" }, heading, rows);
+}
+
+function copyable(text, label) {
+  const code = element("code", {}, text);
+  const button = element("button", { type: "button", ariaLabel: label }, "Copy");
+  button.onclick = async () => {
+    // Where the clipboard is off limits, as over plain HTTP, the text is left selected.
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(text).then(() => (button.textContent = "Copied"), () => {});
+  };
+  return element("div", { className: "copyable" }, code, button);
+}

@@ -1,0 +1,13 @@
+const byId = (id) => document.getElementById(id);
+
+// The only way that content reaches the page. Strings become text nodes, never markup.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  for (const child of children.flat(2)) if (child) made.append(child);
+  return made;
+}
+
+const badge = (word) => word && element("span", { className: `badge ${word}` }, word);
+const caseKey = (shown) => `${shown.eval}/${shown.id}`;
+const caseLink = (shown) => `#${new URLSearchParams({ case: caseKey(shown) })}`;
+const formatCount = (count) => count.toLocaleString("en");

@@ -1,0 +1,84 @@
+"""The cases as the page's script gets them: already worded, so that it only has to lay them out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_evals.reports import cases, details, figures
+from pytest_evals.reports.rows import changes
+from pytest_evals.reports.selection import earlier_cases
+from pytest_evals.reports.text import as_block, printable
+from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Run, Trial
+from pytest_evals.results.threshold import reaches
+
+_LONGEST = 100_000
+# Browsers limit the length of one string, so the data comes in many.
+_CHUNK = 500
+
+
+def case_chunks(run: Run, baseline: Run | None) -> Iterator[dict[str, Any]]:
+    for result in run.evals:
+        title = printable(run.title(result))
+        earlier, changed = earlier_cases(run, baseline, result), changes(result)
+        for start in range(0, len(result.cases), _CHUNK):
+            chunk = result.cases[start : start + _CHUNK]
+            shown = [_case(result, c, earlier.get(c.id), changed.get(c.id)) for c in chunk]
+            yield {"eval": title, "cases": shown}
+
+
+def _case(
+    result: EvalResult, case: CaseResult, before: CaseResult | None, change: str | None
+) -> dict[str, Any]:
+    declaration = result.declaration
+    shown = _trial(case, declaration)
+    shown["id"] = printable(case.id)
+    shown["input"] = as_block(case.input, _LONGEST)
+    shown["duration"] = case.duration
+    if cases.has_reference(case, declaration):
+        shown["expected"] = as_block(case.expected, _LONGEST)
+    if result.node_id:
+        shown["command"] = printable(details.rerun_command(result, case.id))
+    if case.groups:
+        shown["groups"] = [printable(f"{field}: {value}") for field, value in case.groups.items()]
+    if case.trials:
+        shown["trials"] = [_trial(trial, declaration) for trial in case.trials]
+        shown.pop("trace", None)
+    if change:
+        shown["change"] = change
+    if before and change != "edited":
+        moved = details.moved_scores(before, case)
+        # A committed baseline keeps only the ends of a long output.
+        cut = "cut" in before.altered
+        if change or moved or (before.output != case.output and not cut):
+            output = as_block(details.earlier_output(before), _LONGEST)
+            shown["before"] = {"status": before.status, "output": output, "moved": moved}
+    return shown
+
+
+def _trial(trial: Trial, declaration: Declaration) -> dict[str, Any]:
+    shown: dict[str, Any] = {
+        "status": trial.status,
+        "why": cases.headline(trial, declaration),
+        "scores": [_score(trial, name, declaration.threshold) for name in trial.scores],
+        "remarks": details.remarks(trial),
+    }
+    if cases.has_output(trial):
+        shown["output"] = as_block(trial.output, _LONGEST)
+    if trial.error:
+        shown["error"] = as_block(trial.error.rstrip(), _LONGEST)
+    if trial.trace:
+        shown["trace"] = [details.shown_step(step, _LONGEST) for step in trial.trace]
+    return shown
+
+
+def _score(trial: Trial, name: str, threshold: float) -> dict[str, Any]:
+    value = trial.scores[name]
+    shown = {"name": printable(name), "value": value, "text": figures.number(value, (threshold,))}
+    if not reaches(value, threshold):
+        shown["low"] = True
+    if name in trial.reasons:
+        shown["reason"] = as_block(trial.reasons[name], _LONGEST)
+    if trial.judge_replies and name in trial.judge_replies:
+        shown["reply"] = as_block(trial.judge_replies[name], _LONGEST)
+    if name in trial.unreadable:
+        shown["unreadable"] = True
+    return shown
