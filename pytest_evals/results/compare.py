@@ -64,7 +64,7 @@ def counterpart(
     """The baseline's run of the same eval.
 
     One from another file counts as moved if it alone has that label, is not itself among
-    `siblings` (the evals of `result`'s run), and shares a case.
+    `siblings` (the evals of `result`'s run), and shares a case (if `result` has any yet).
     """
     namesakes = [other for other in baseline.evals if other.label == result.label]
     for other in namesakes:
@@ -75,7 +75,8 @@ def counterpart(
     if len(moved) != 1:
         return None
     known = {(case.id, case.digest) for case in moved[0].cases}
-    return moved[0] if any((case.id, case.digest) in known for case in result.cases) else None
+    shares_a_case = any((case.id, case.digest) in known for case in result.cases)
+    return moved[0] if shares_a_case or not result.cases else None
 
 
 def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence[str]]]) -> None:

@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -103,6 +104,5 @@ def _joined(parts: Sequence[EvalResult], partial: bool) -> EvalResult:
     overlap = len({case.id for case in cases}) < len(cases) or selected > first.available
     if overlap or (selected < first.available and not partial):
         raise EvalsError(f"The shards of {first.label} did not split the same cases. {_SAME_CODE}")
-    return replace(
-        first, cases=cases, selected=selected, metrics={}, comparison=None, new=False, spare=[]
-    )
+    own_to_a_shard: dict[str, Any] = {"comparison": None, "new": False, "spare": [], "unreached": 0}
+    return replace(first, cases=cases, selected=selected, metrics={}, **own_to_a_shard)
