@@ -1,0 +1,103 @@
+"""One row of a dataset, and how a field's name finds its column."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from pytest_evals.errors import suggestion
+
+
+def find_field(names: Iterable[str], wanted: str) -> str | None:
+    """The column that `wanted` means: itself, or the only one that is spelt almost like it.
+
+    Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
+    """
+    folded = _fold(wanted)
+    alike = [name for name in names if _fold(name) == folded]
+    if len(alike) == 1:
+        return alike[0]
+    return wanted if wanted in alike else None
+
+
+@lru_cache(maxsize=4096)
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+class _ColumnFirst:
+    """A Mapping method that gives way to a column of its name, even one spelt `Items`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, case: "Case | None", owner: type) -> Any:
+        if case is not None and self._name in case:
+            return case[self._name]
+        return getattr(Mapping, self._name).__get__(case, owner)
+
+
+class Case(Mapping[str, Any]):
+    """A row, read as `case.question` or `case["question"]`; `vars(case)` is the row as a dict.
+
+    A column called `items`, `keys`, `values` or `get` hides the method of that name.
+    """
+
+    if not TYPE_CHECKING:
+        get = _ColumnFirst()
+        items = _ColumnFirst()
+        keys = _ColumnFirst()
+        values = _ColumnFirst()
+
+    def __init__(self, row: dict[str, Any]) -> None:
+        object.__setattr__(self, "__dict__", row)
+
+    def __getitem__(self, name: str) -> Any:
+        row = self.__dict__
+        if name in row:
+            return row[name]
+        if isinstance(name, str) and (column := find_field(row, name)) is not None:
+            return row[column]
+        raise _MissingField(name, tuple(row))
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError as error:
+            raise AttributeError(str(error)) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise _read_only(name)
+
+    def __delattr__(self, name: str) -> None:
+        raise _read_only(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dict__)
+
+    def __len__(self) -> int:
+        return len(self.__dict__)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__dict__ == (other.__dict__ if isinstance(other, Case) else other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Case, (dict(self.__dict__),)
+
+    def __repr__(self) -> str:
+        return f"Case({self.__dict__!r})"
+
+
+class _MissingField(KeyError):
+    """Words its message on demand, as `in` and `get` never show it."""
+
+    def __str__(self) -> str:
+        name, columns = self.args
+        return f"This case has no field {name!r}. {suggestion(str(name), columns)}"
+
+
+def _read_only(name: str) -> AttributeError:
+    return AttributeError(
+        f"A case is read-only, so {name!r} cannot be changed. Use a copy: `dict(vars(case))`."
+    )

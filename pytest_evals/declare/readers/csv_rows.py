@@ -1,0 +1,97 @@
+"""CSV and TSV. Every cell stays text."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+from typing import NamedTuple
+
+from pytest_evals.declare.readers.file import DataFile, Row
+from pytest_evals.declare.readers.header import SAMPLE_ROWS, filled, header_index
+from pytest_evals.declare.readers.table import Line, table_rows
+from pytest_evals.declare.readers.text import Text
+from pytest_evals.errors import DeclarationError
+from pytest_evals.limits import MAX_ROW_BYTES
+
+_SAMPLE_CHARACTERS = 256 * 1024
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    # Lines above the table that are not to be parsed.
+    skipped: int
+    # A space follows each delimiter.
+    spaced: bool
+    quoted: bool = True
+
+
+def read(file: DataFile) -> Iterator[Row]:
+    # The limit is the whole process's: putting it back could cut another thread's read short.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    layout = _layout(file)
+    if layout.delimiter == "\t" and _has_literal_quotes(file, layout):
+        layout = layout._replace(quoted=False)
+    return table_rows(file, _lines(file, layout), is_text=True)
+
+
+def _lines(file: DataFile, layout: _Layout) -> Iterator[Line]:
+    with Text(file) as text:
+        reader = csv.reader(
+            islice(text.lines(), layout.skipped, None),
+            delimiter=layout.delimiter,
+            skipinitialspace=layout.spaced,
+            quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+            strict=True,
+        )
+        start = first = layout.skipped + 1
+        try:
+            for cells in reader:
+                yield start, cells
+                start = first + reader.line_num
+                text.row_bytes = 0
+        except csv.Error:
+            raise file.error(
+                start,
+                "a cell opens with a quote that does not close at its end. Put quotes around the "
+                'whole cell, and write each quote inside it twice ("").',
+            ) from None
+
+
+def _layout(file: DataFile) -> _Layout:
+    with Text(file) as text:
+        sample = text.read(_SAMPLE_CHARACTERS).split("\n")
+    # Excel's way to name the delimiter.
+    named = re.fullmatch(r'"?sep=([^"])"?', sample[0])
+    skipped = file.header_row - 1 if file.header_row else int(bool(named))
+    sample = [f"{line}\n" for line in sample[skipped:] if line.strip()][: 10 * SAMPLE_ROWS]
+    # The extension's own delimiter comes first, and so wins a tie.
+    usual = "\t,;" if file.suffix == ".tsv" else ",;\t"
+    delimiters = file.delimiter or (named[1] if named else usual)
+    tables = {delimiter: _table(file, sample, delimiter) for delimiter in delimiters}
+    delimiter = max(tables, key=lambda delimiter: _fit(tables[delimiter]))
+    later_names = filled(tables[delimiter][0][1:]) if tables[delimiter] else []
+    spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    return _Layout(delimiter, skipped, spaced)
+
+
+def _table(file: DataFile, sample: list[str], delimiter: str) -> list[list[str]]:
+    """The header and first rows that this delimiter would give."""
+    rows = list(islice(csv.reader(sample, delimiter=delimiter), SAMPLE_ROWS))
+    return rows if file.header_row else rows[header_index(rows) :]
+
+
+def _fit(table: list[list[str]]) -> int:
+    if not table or len(table[0]) < 2:
+        return 0
+    return sum(len(cells) == len(table[0]) for cells in table)
+
+
+def _has_literal_quotes(file: DataFile, layout: _Layout) -> bool:
+    """Whether this is the kind of TSV that never quotes, so a cell may be `"Hi," she said`."""
+    try:
+        for _ in _lines(file, layout):
+            pass
+    except DeclarationError:
+        widths = (len(cells) for _, cells in _lines(file, layout._replace(quoted=False)) if cells)
+        return len(set(dropwhile(lambda width: width == 1, widths))) <= 1
+    return False

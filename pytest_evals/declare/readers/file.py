@@ -1,0 +1,109 @@
+"""A data file with its reader options, and the errors that every format shares."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from pytest_evals.errors import DeclarationError
+from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
+
+Row: TypeAlias = dict[str, Any]
+
+_LIST_NAMES = ("cases", "data", "examples", "items", "questions", "records", "rows", "tests")
+
+
+class DataFile(NamedTuple):
+    path: Path
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    header_row: int | None = None
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    def error(self, line: int | None, problem: str) -> DeclarationError:
+        here = Path.cwd()
+        place = str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
+        is_workbook = self.suffix.startswith(".xls")
+        if is_workbook and self.sheet:
+            place += f", sheet {self.sheet!r}"
+        if line is not None:
+            place += f", {'row' if is_workbook or self.suffix == '.parquet' else 'line'} {line}"
+        return DeclarationError(f"{place}: {problem}")
+
+    def too_large(self, line: int | None) -> DeclarationError:
+        return self.error(
+            line,
+            f"a row is over {MAX_ROW_BYTES >> 20} MB, the most that a row may be. Keep large "
+            "content in a file of its own, and put its path in the row.",
+        )
+
+    def too_deep(self, line: int) -> DeclarationError:
+        return self.error(line, f"a row is nested over {MAX_DEPTH} levels deep. Flatten it.")
+
+    def repeated(self, line: int | None, name: str) -> DeclarationError:
+        return self.error(line, f"the name {name!r:.80} is repeated. Rename or remove one.")
+
+    def not_a_row(self, line: int, value: Any) -> DeclarationError:
+        return self.error(
+            line,
+            f"found {value!r:.60} where a row should be. Give each row named fields, as in "
+            '{"input": "..."}.',
+        )
+
+    def library(self, module: str, package: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError:
+            raise self.error(
+                None, f"reading {self.suffix} files needs {package}: pip install {package}"
+            ) from None
+
+    def list_name(self, document: Row) -> str:
+        """Which field of a file that is one mapping holds the rows.
+
+        Any name will not do, or a lone row's `messages` would be taken for the dataset.
+        """
+        names = [
+            name
+            for name, value in document.items()
+            if isinstance(value, list) and (len(document) == 1 or name.lower() in _LIST_NAMES)
+        ]
+        if len(names) != 1:
+            raise self.error(
+                1,
+                "the file is one mapping, and it is not clear where its rows are. Make the file a "
+                "list of rows, or keep them in one list called 'cases'.",
+            )
+        return names[0]
+
+
+def option_hint(setting: str) -> str:
+    return f"read it through a Dataset whose Meta has `{setting}`"
+
+
+def first_repeated(names: Iterable[str]) -> str | None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            return name
+        seen.add(name)
+    return None
+
+
+def is_too_deep(row: Row) -> bool:
+    level: Iterable[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        # Keyed by id, so that shared or circular parts cannot multiply.
+        level = {
+            id(child): child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list | tuple)
+        }.values()
+        if not level:
+            return False
+    return True

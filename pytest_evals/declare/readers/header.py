@@ -1,0 +1,73 @@
+"""Finding a table's header below whatever title people put above it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# How many rows, blank ones aside, are looked at.
+SAMPLE_ROWS = 40
+
+
+class Record(NamedTuple):
+    """A row that is not blank. `after_gap` says that a blank one is right above it."""
+
+    cells: Sequence[Any]
+    after_gap: bool
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def is_number(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(re.fullmatch(r"[\d\s.,:/%$+-]+", cell))
+
+
+def filled(cells: Sequence[Any]) -> list[Any]:
+    return [cell for cell in cells if not is_blank(cell)]
+
+
+def header_index(rows: Sequence[Sequence[Any]]) -> int:
+    """Which of a table's first rows is the header: the first, unless it is plainly a title.
+
+    A title wrongly taken for the header ends in an error about the rows below. The opposite
+    mistake would lose rows silently, so it takes evidence to skip one.
+    """
+    places = [index for index, cells in enumerate(rows) if filled(cells)]
+    records = [Record(rows[index], index > 0 and not filled(rows[index - 1])) for index in places]
+    for index in reversed(range(1, min(len(records), SAMPLE_ROWS // 2))):
+        if _is_header(records[:index], records[index], records[index + 1 :]):
+            return places[index]
+    return places[0] if places else 0
+
+
+def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool:
+    names = filled(record.cells)
+    title_width = max(_title_width(title.cells, record.cells) for title in above)
+    if len(names) <= title_width or not _are_names(names):
+        return False
+    is_table = 2 * sum(len(row.cells) > title_width for row in below) >= max(len(below), 1)
+    if title_width == 1:
+        # Otherwise this is a list of sentences, one of which has a comma.
+        return is_table or (record.after_gap and len(above) < len(below))
+    return is_table and record.after_gap
+
+
+def _title_width(cells: Sequence[Any], header: Sequence[Any]) -> int:
+    """A row's filled cells, counting "Tickets, March 2024" as the one it was meant to be."""
+
+    def is_prose(row: Sequence[Any]) -> bool:
+        return all(str(cell).startswith(" ") for cell in row[1:])
+
+    if len(cells) != len(header) and is_prose(cells) and not is_prose(header):
+        return 1
+    return len(filled(cells))
+
+
+def _are_names(cells: list[Any]) -> bool:
+    names = [
+        cell
+        for cell in cells
+        if not is_number(cell) and len(cell) <= 60 and not re.search(r"[=!{}\n]|[.?]\s*$", cell)
+    ]
+    return not is_number(cells[0]) and 2 * len(names) >= len(cells)

@@ -1,0 +1,114 @@
+"""Rows of cells as named fields: what CSV, TSV and spreadsheets have in common."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+from pytest_evals.declare.readers.file import DataFile, Row, first_repeated, option_hint
+from pytest_evals.declare.readers.header import (
+    SAMPLE_ROWS,
+    filled,
+    header_index,
+    is_blank,
+    is_number,
+)
+from pytest_evals.errors import DeclarationError
+
+# The line on which a row starts, and its cells.
+Line: TypeAlias = tuple[int, Sequence[Any]]
+
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
+
+
+def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Iterator[Row]:
+    header, lines = _split_header(file, lines)
+    if header is None:
+        return
+    table = _Table(file, header, is_text=is_text)
+    names, width, is_regular = table.names, len(table.names), "" not in table.names
+    previous = last = header
+    for line in lines:
+        cells = line[1]
+        if not cells or (is_blank(cells[0]) and not filled(cells)):
+            continue
+        previous, last = last, line
+        if is_regular and len(cells) == width:
+            yield dict(zip(names, cells))  # noqa: B905 (strict costs a tenth of the time)
+        else:
+            yield table.irregular_row(*line)
+    if previous is not header and _is_totals(last[1], previous[1]):
+        raise file.error(last[0], "this looks like a row of totals, not a case. Delete it.")
+
+
+def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, Iterator[Line]]:
+    if file.header_row is not None:
+        header = next((line for line in lines if line[0] >= file.header_row), None)
+        if header is None or header[0] != file.header_row or not filled(header[1]):
+            raise file.error(file.header_row, "there is no header here. Correct Meta.header_row.")
+        return header, lines
+    sample: list[Line] = []
+    for line in lines:
+        # One blank row is enough to mark a gap.
+        if filled(line[1]) or (sample and filled(sample[-1][1])):
+            sample.append(line)
+        if len(sample) == SAMPLE_ROWS:
+            break
+    if not sample:
+        return None, lines
+    index = header_index([cells for _, cells in sample])
+    return sample[index], chain(sample[index + 1 :], lines)
+
+
+def _is_totals(cells: Sequence[Any], previous: Sequence[Any]) -> bool:
+    label, *figures = filled(cells)
+    return (
+        str(label).strip(" :").lower() in _TOTALS
+        and 0 < len(figures) < len(filled(previous)) - 1
+        and all(map(is_number, figures))
+    )
+
+
+class _Table:
+    def __init__(self, file: DataFile, header: Line, *, is_text: bool) -> None:
+        self._file = file
+        self._is_text = is_text
+        self._header_line, cells = header
+        self.names = ["" if cell is None else str(cell).strip() for cell in cells]
+        while not self.names[-1]:
+            self.names.pop()
+        if (name := first_repeated(filter(None, self.names))) is not None:
+            raise file.repeated(self._header_line, name)
+        if any("\0" in name for name in self.names):
+            hint = option_hint('encoding = "utf-16-le"')
+            raise file.error(
+                self._header_line, f"the header holds NULs. Save the file as UTF-8, or {hint}."
+            )
+
+    def irregular_row(self, line: int, cells: Sequence[Any]) -> Row:
+        if self._is_text and len(cells) == 1:
+            raise self._file.error(
+                line,
+                f"the row has 1 cell, {cells[0]!r:.60}, but the header has {len(self.names)}. "
+                "Add the missing cells, or delete the line.",
+            )
+        row: Row = dict.fromkeys(filter(None, self.names))
+        for column, cell in enumerate(cells):
+            if column < len(self.names) and self.names[column]:
+                row[self.names[column]] = cell
+            # pandas and R write row numbers in a first column with no name.
+            elif not is_blank(cell) and not (column == 0 and str(cell).isdecimal()):
+                raise self._unnamed(line, column, cell)
+        return row
+
+    def _unnamed(self, line: int, column: int, cell: Any) -> DeclarationError:
+        is_extra = column >= len(self.names)
+        fix = "Name the column"
+        if is_extra and self._is_text:
+            fix = 'Put "quotes" around a cell that holds the delimiter, or name the column'
+        unit = "line" if self._is_text else "row"
+        return self._file.error(
+            line,
+            f"{'too many cells: ' if is_extra else ''}column {column + 1} holds {cell!r:.60}, but "
+            f"has no name in the header on {unit} {self._header_line}. {fix}. If the header is on "
+            f"another {unit}, {option_hint('header_row = N')}.",
+        )

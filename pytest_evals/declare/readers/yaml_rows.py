@@ -1,0 +1,209 @@
+"""YAML, built from the parser's events, so that no text is retyped and no alias is expanded."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pytest_evals.declare.readers.file import DataFile, Row
+from pytest_evals.declare.readers.text import Text
+from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
+
+_CORE = "tag:yaml.org,2002:"
+_WORDS = {
+    spelling: value
+    for word, value in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
+    for spelling in (word, word.title(), word.upper())
+}
+_is_json_number = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?").fullmatch
+# The parser reads this far ahead of its events, at most.
+_LOOKAHEAD = 64 * 1024
+# Aliases may make the rows this many times as large as their file.
+_GROWTH = 1000
+
+
+class _Node(NamedTuple):
+    value: Any
+    line: int
+    # Bytes and levels, were every alias written out.
+    size: int
+    depth: int
+    # A mapping's keys and values alternate.
+    children: Sequence["_Node"] = ()
+
+
+class _Open(NamedTuple):
+    """A list or mapping whose end is still to come."""
+
+    is_mapping: bool
+    anchor: str | None
+    line: int
+    children: list[_Node]
+
+
+def read(file: DataFile) -> Iterator[Row]:
+    documents = [node for node in _documents(file) if node.value is not None]
+    room = MAX_ROW_BYTES + _GROWTH * file.path.stat().st_size
+    for node in _row_nodes(documents, file):
+        if not isinstance(node.value, dict):
+            raise file.not_a_row(node.line, node.value if node.size < 1000 else [...])
+        if node.size > MAX_ROW_BYTES:
+            raise file.too_large(node.line)
+        if node.depth > MAX_DEPTH:
+            raise file.too_deep(node.line)
+        if (room := room - node.size) < 0:
+            raise file.error(
+                node.line,
+                f"aliases make the rows over {_GROWTH:,} times as large as the file. Keep what "
+                "they share in a file of its own, and put its path in the rows.",
+            )
+        yield dict(node.value)
+
+
+def _row_nodes(documents: list[_Node], file: DataFile) -> Iterator[_Node]:
+    for node in documents:
+        if len(documents) == 1 and isinstance(node.value, dict):
+            rows = node.value[file.list_name(node.value)]
+            node = next((child for child in node.children if child.value is rows), node)
+        if isinstance(node.value, list):
+            yield from (child for child in node.children if child.value is not None)
+        else:
+            yield node
+
+
+def _documents(file: DataFile) -> list[_Node]:
+    yaml = file.library("yaml", "PyYAML")
+    with Text(file) as text:
+        builder = _Builder(file, text)
+        try:
+            for event in yaml.parse(builder, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+                builder.add(event)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            raise file.error(
+                mark.line + 1 if mark else builder.line,
+                f"this is not valid YAML ({getattr(error, 'problem', None) or error.reason}). "
+                "Indent with spaces, and put quotes around text that holds ': '.",
+            ) from None
+    return builder.documents
+
+
+class _Builder:
+    def __init__(self, file: DataFile, text: Text) -> None:
+        self.documents: list[_Node] = []
+        self.line = 1
+        self._file = file
+        self._text = text
+        self._open: list[_Open] = []
+        self._anchors: dict[str, _Node] = {}
+        self._row_line = 1
+
+    def read(self, size: int) -> str:
+        """The parser's input, which ends in an error as soon as one row is too long."""
+        if self._text.row_bytes > MAX_ROW_BYTES + _LOOKAHEAD:
+            raise self._file.too_large(self._row_line)
+        return self._text.read(size)
+
+    def add(self, event: Any) -> None:
+        kind = type(event).__name__
+        self.line = event.start_mark.line + 1
+        if self._is_between_rows():
+            self._text.row_bytes, self._row_line = 0, self.line
+        if kind == "ScalarEvent":
+            size = len(event.value.encode(errors="replace")) + 1
+            self._place(_Node(self._scalar(event), self.line, size, 0), event.anchor)
+        elif kind == "AliasEvent":
+            self._place(self._aliased(event.anchor), None)
+        elif kind in ("MappingStartEvent", "SequenceStartEvent"):
+            self._start(event, is_mapping=kind == "MappingStartEvent")
+        elif kind in ("MappingEndEvent", "SequenceEndEvent"):
+            self._end(self._open.pop())
+
+    def _is_between_rows(self) -> bool:
+        return len(self._open) < 2 or (
+            len(self._open) == 2 and self._open[0].is_mapping and not self._open[1].is_mapping
+        )
+
+    def _start(self, event: Any, *, is_mapping: bool) -> None:
+        self._check_tag(event.tag, "map", "seq")
+        # A row may lie two levels down, in a list in a mapping.
+        if len(self._open) >= MAX_DEPTH + 2:
+            raise self._file.too_deep(self._row_line)
+        self._anchors.pop(event.anchor, None)
+        self._open.append(_Open(is_mapping, event.anchor, self.line, []))
+
+    def _end(self, ended: _Open) -> None:
+        children = ended.children
+        size = 2 + sum(child.size for child in children)
+        if size > MAX_ROW_BYTES and not self._is_a_list_of_rows(ended):
+            raise self._file.too_large(self._row_line)
+        depth = 1 + max((child.depth for child in children), default=0)
+        value = self._mapping(children) if ended.is_mapping else [node.value for node in children]
+        kept = children if len(self._open) < 2 else ()
+        self._place(_Node(value, ended.line, size, depth, kept), ended.anchor)
+
+    def _is_a_list_of_rows(self, ended: _Open) -> bool:
+        if len(self._open) == 1:
+            return self._open[0].is_mapping and not ended.is_mapping
+        return not self._open
+
+    def _place(self, node: _Node, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = node
+        (self._open[-1].children if self._open else self.documents).append(node)
+
+    def _aliased(self, anchor: str) -> _Node:
+        if anchor not in self._anchors:
+            raise self._file.error(
+                self.line,
+                f"*{anchor} is not an alias of any finished value above it. If it is text, put "
+                "it in quotes.",
+            )
+        return self._anchors[anchor]._replace(line=self.line)
+
+    def _mapping(self, children: list[_Node]) -> Row:
+        own: Row = {}
+        merged: Row = {}
+        for key, node in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise self._file.error(
+                    key.line, "a field's name is not text. Put quotes around text such as {{x}}."
+                )
+            if key.value in own:
+                raise self._file.repeated(key.line, key.value)
+            parts = node.value if isinstance(node.value, list) else [node.value]
+            if key.value == "<<" and all(isinstance(part, dict) for part in parts):
+                for part in reversed(parts):
+                    merged |= part
+            else:
+                own[key.value] = node.value
+        return merged | own if merged else own
+
+    def _scalar(self, event: Any) -> Any:
+        text: str = event.value
+        self._check_tag(event.tag, "str", "int", "float", "bool", "null")
+        parent = self._open[-1] if self._open else None
+        is_key = parent is not None and parent.is_mapping and len(parent.children) % 2 == 0
+        if is_key or event.tag in ("!", f"{_CORE}str") or (event.style and not event.tag):
+            return text
+        if text in _WORDS:
+            return _WORDS[text]
+        if not _is_json_number(text):
+            return text
+        number = int(text) if text.lstrip("-").isdecimal() else float(text)
+        # As a field, 1.10 may be a version, an id or an answer to match letter for letter.
+        return number if str(number) == text or event.tag or self._is_in_a_structure() else text
+
+    def _is_in_a_structure(self) -> bool:
+        """Whether a mapping inside a row is open."""
+        mappings = sum(part.is_mapping for part in self._open)
+        if mappings < 2:
+            return False
+        first, second, *rest = self._open
+        is_wrapped = first.is_mapping and not second.is_mapping and rest[0].is_mapping
+        return mappings > 1 + is_wrapped
+
+    def _check_tag(self, tag: str | None, *known: str) -> None:
+        if tag and tag != "!" and tag.removeprefix(_CORE) not in known:
+            raise self._file.error(
+                self.line, f"the tag {tag!r:.60} is not read. Remove it, or put text in quotes."
+            )
