@@ -29,7 +29,7 @@ class Overload(NamedTuple):
 
 def overload(exc: BaseException) -> Overload | None:
     """None unless waiting can help: an exhausted quota also comes as a 429."""
-    chain = list(_chain(exc))
+    chain = [error for error in _chain(exc) if isinstance(error, Exception)]
     if not any(map(_is_busy, chain)) or any(map(_is_out_of_credit, chain)):
         return None
     waits = (wait for error in chain for wait in _waits(error) if wait is not None)
@@ -43,7 +43,7 @@ def advice(exc: BaseException) -> str | None:
 
 
 def _chain(exc: BaseException) -> Iterator[BaseException]:
-    """An exception and its causes. One that merely was being handled is not a cause."""
+    """An exception and its causes. One that was being handled counts only if it is quoted."""
     queue, seen = [exc], set()
     for error in queue:
         if id(error) not in seen:
@@ -53,6 +53,16 @@ def _chain(exc: BaseException) -> Iterator[BaseException]:
                 queue += error.exceptions
             if error.__cause__ is not None:
                 queue.append(error.__cause__)
+            elif (handled := error.__context__) is not None and _quotes(error, handled):
+                queue.append(handled)
+
+
+def _quotes(error: BaseException, handled: BaseException) -> bool:
+    messages = [text for text in handled.args if isinstance(text, str) and text]
+    return any(
+        part is handled or (isinstance(part, str) and any(text in part for text in messages))
+        for part in error.args
+    )
 
 
 def _is_busy(error: BaseException) -> bool:

@@ -55,7 +55,7 @@ class Recording:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and (issubclass(kind, TimeoutError) or not issubclass(kind, Exception)):
+        if kind is not None and _may_leave_work_running(kind):
             _abandoned.add(self)
         _open.discard(self)
         _current.reset(self._token)
@@ -80,17 +80,18 @@ class Recording:
         tools = run.tools_used
         if tools is not None or tools_shown(recorded) is not None:
             tools = merge_tools(steps, tools or [])
-        repeats = len(steps) == len(recorded)
-        return AgentRun.exactly(run.output, tools, steps, self._total(run, repeats), run.error)
+        usage = self._total(run.usage, has_further_turns=0 < _turns(recorded) < _turns(steps))
+        return AgentRun.exactly(run.output, tools, steps, usage, run.error)
 
-    def _total(self, run: AgentRun, repeats: bool) -> Usage | None:
-        if not self._usages:
-            return run.usage
+    def _total(self, returned: Usage | None, has_further_turns: bool) -> Usage | None:
         recorded = total_usage(self._usages)
-        # The run may report the total of what was recorded, or be the last recorded response.
-        if run.usage in (None, recorded) or (repeats and run.usage == self._usages[-1]):
-            return recorded
-        return total_usage([recorded, run.usage])
+        if not has_further_turns:
+            if not any(self._usages):
+                return returned
+            # The run may report the total of what was recorded, or be the last recorded response.
+            if returned in (None, recorded, self._usages[-1]):
+                return recorded
+        return total_usage([recorded, returned])
 
     def _add(self, step: Step) -> None:
         if step["type"] == "tool":
@@ -146,8 +147,18 @@ def _with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
     if not seen.steps:
         return run
     steps = merge_steps(seen.steps, run.steps)
-    usage = seen.usage if any(step["type"] == "model" for step in seen.steps) else run.usage
+    usage = seen.usage if _turns(seen.steps) else run.usage
     return AgentRun.exactly(run.output, tool_names(steps), steps, usage, run.error)
+
+
+def _may_leave_work_running(error: type[BaseException]) -> bool:
+    """A cancellation or a time limit. The engine's own is named CaseTimeout."""
+    stopped_waiting = issubclass(error, TimeoutError) or error.__name__.endswith("Timeout")
+    return stopped_waiting or not issubclass(error, Exception)
+
+
+def _turns(steps: list[Step]) -> int:
+    return sum(step["type"] == "model" for step in steps)
 
 
 def _only_possible_recording() -> Recording | None:
@@ -182,9 +193,15 @@ def _described(step: object, fields: dict[str, Any]) -> Step:
 
 
 def _snapshot(value: Any) -> Any:
-    from copy import copy, deepcopy
+    if isinstance(value, dict):
+        return {key: _copy(part) for key, part in value.items()}
+    return _copy(value)
+
+
+def _copy(value: Any) -> Any:
+    from copy import deepcopy
 
     try:
         return deepcopy(value)
     except Exception:  # It holds a lock, a socket or the like.
-        return copy(value) if isinstance(value, dict | list) else value
+        return value

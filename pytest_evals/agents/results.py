@@ -28,8 +28,7 @@ class UnreadableResult(EvalsError):
 
 def read_result(value: object) -> AgentRun | None:
     """The run that a target's return value describes; None if the value is itself the answer."""
-    kind = type(value)
-    if kind in _PLAIN:
+    if type(value) in _PLAIN or isinstance(value, str):
         return None
     if isinstance(value, AgentRun):
         return _with_answer_read(value)

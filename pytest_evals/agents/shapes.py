@@ -14,6 +14,12 @@ def tag(value: object, name: str) -> str | None:
     return found if isinstance(found, str) else None
 
 
+def listed(value: object, name: str) -> list[Any]:
+    """A field that holds a list; empty if it holds anything else."""
+    found = field(value, name)
+    return list(found) if isinstance(found, list | tuple) else []
+
+
 def has(value: object, *names: str) -> bool:
     """Whether all these attributes are declared. It runs no property and no `__getattr__`."""
     kind = value if isinstance(value, type) else type(value)

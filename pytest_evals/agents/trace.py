@@ -12,7 +12,7 @@ class Trace:
         self.steps: list[Step] = []
         # The text of the latest model turn: an earlier turn's is not the answer.
         self.answer = ""
-        self._waiting: dict[object, list[Step]] = {}
+        self._waiting: dict[str, list[Step]] = {}
 
     def model(self, text: str) -> None:
         self.answer = text
@@ -24,10 +24,10 @@ class Trace:
             step["arguments"] = decoded({} if arguments == "" else arguments)
         self.steps.append(step)
         # Some servers give every call the same id, or none.
-        self._waiting.setdefault(call_id, []).append(step)
+        self._waiting.setdefault(str(call_id), []).append(step)
 
     def result(self, call_id: object, content: object, *, failed: bool = False) -> None:
-        if waiting := self._waiting.get(call_id):
+        if waiting := self._waiting.get(str(call_id)):
             waiting.pop(0)["error" if failed else "result"] = content
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.shapes import field, tag
+from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage
 
@@ -42,7 +42,7 @@ def follow(messages: Iterable[object]) -> Trace:
             trace.result(field(message, "tool_call_id"), _result_of(content))
         elif role is None:
             add_item(trace, message)
-        for block in content if isinstance(content, list) else ():
+        for block in listed(message, "content"):
             _add_block(trace, block)
     return trace
 
@@ -73,9 +73,8 @@ def text_of(content: object) -> str:
 def _is_message(item: object) -> bool:
     kind = tag(item, "type") or ""
     if tag(item, "role") in _ROLES:
-        return any(field(item, name) is not None for name in ("content", "tool_calls")) or (
-            "content" in item if isinstance(item, dict) else hasattr(item, "content")
-        )
+        names = ("content", "tool_calls", "function_call")
+        return any(name in item if isinstance(item, dict) else has(item, name) for name in names)
     return kind == "reasoning" or kind.endswith("_call_output") or _is_call_item(item)
 
 
@@ -87,7 +86,7 @@ def _is_call_item(item: object) -> bool:
 
 
 def _add_chat_calls(trace: Trace, message: object) -> None:
-    for call in field(message, "tool_calls") or ():
+    for call in listed(message, "tool_calls"):
         tool = field(call, "function") or field(call, "custom") or call
         trace.call(field(call, "id"), str(field(tool, "name")), _arguments_of(tool))
     if older_form := field(message, "function_call"):

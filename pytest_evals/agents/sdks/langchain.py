@@ -1,6 +1,7 @@
 """LangChain runnables and LangGraph graphs, and the messages and states that they return."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from pytest_evals.agents.recording import watching
@@ -28,12 +29,11 @@ def target(runnable: Any) -> Target | None:
     if isinstance(runnable, type) or not has(runnable, "invoke", "ainvoke", "with_config"):
         return None
     is_graph = has(runnable, "nodes", "channels")
+    sync_only = False
 
-    async def call(input: Any) -> Any:
+    async def attempt(invoke: Callable[..., Any], input: Any) -> Any:
         observer = _observer_class()()
         config: dict[str, Any] = {"callbacks": [observer]}
-        if is_graph and "messages" in runnable.channels:
-            input = _as_state(input)
         if is_graph and runnable.checkpointer:
             from uuid import uuid4
 
@@ -41,17 +41,33 @@ def target(runnable: Any) -> Target | None:
             config["configurable"] = {"thread_id": str(uuid4())}
         # A chain's text, and a graph's state, may leave out calls that were paid for.
         with watching(observer.so_far, to_the_end=True):
-            return await runnable.ainvoke(input, config)
+            return await invoke(input, config)
 
-    kind = "LangGraph graph" if is_graph else type(runnable).__name__
-    return Target(call, True, labelled(kind, tag(runnable, "name"), _model_name(runnable)))
+    async def call(input: Any) -> Any:
+        from asyncio import to_thread
+
+        nonlocal sync_only
+        if is_graph and "messages" in runnable.channels:
+            input = _as_state(input)
+        if not sync_only:
+            try:
+                return await attempt(runnable.ainvoke, input)
+            except NotImplementedError as error:
+                # Middleware, tools and checkpointers may have no async form.
+                if "async" not in str(error).lower():
+                    raise
+                sync_only = True
+        return await attempt(partial(to_thread, runnable.invoke), input)
+
+    kind, name = "LangGraph" if is_graph else type(runnable).__name__, tag(runnable, "name")
+    return Target(call, True, labelled(kind, name != kind and name, _model_name(runnable)))
 
 
 def read(value: Any) -> AgentRun | None:
     if has(value, "value", "interrupts"):
-        run = read(value.value) or AgentRun(value.value)
-        run.error = _PAUSED if value.interrupts else None
-        return run
+        unwrapped = read(value.value) or AgentRun(value.value)
+        unwrapped.error = _PAUSED if value.interrupts else None
+        return unwrapped
     if _is_message(value) and _is_reply(value):
         return last_turn(_follow([value]), value.usage_metadata)
     if not isinstance(value, dict):

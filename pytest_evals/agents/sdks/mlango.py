@@ -5,7 +5,7 @@ from typing import Any
 from pytest_evals.agents.recording import watching
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import follow
-from pytest_evals.agents.shapes import field, has, packages
+from pytest_evals.agents.shapes import has, packages
 from pytest_evals.agents.target import Target, labelled
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
@@ -28,8 +28,14 @@ def target(agent: Any) -> Target | None:
                 events.append(event)
         return events[-1].result
 
-    model = field(field(field(cls, "_meta"), "extras"), "model")
-    return Target(call, False, labelled(cls.__name__, model))
+    return Target(call, False, labelled(cls.__name__, _model_name(cls)))
+
+
+def _model_name(cls: Any) -> object:
+    try:
+        return cls.get_model()
+    except Exception:  # The default model is in the settings, which a fixture may yet configure.
+        return None
 
 
 def read(result: Any) -> AgentRun | None:

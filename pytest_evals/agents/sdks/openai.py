@@ -2,7 +2,7 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import add_item, follow, last_turn, text_of
-from pytest_evals.agents.shapes import field, has, tag
+from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import cannot_run
 from pytest_evals.agents.trace import Trace
 
@@ -20,7 +20,7 @@ def target(obj: object) -> None:
 def read(value: object) -> AgentRun | None:
     kind = tag(value, "object")
     if kind == "chat.completion":
-        if not (choices := field(value, "choices")):
+        if not (choices := listed(value, "choices")):
             why = field(field(value, "error"), "message") or "The completion has no choices."
             return AgentRun("", usage=field(value, "usage"), error=why)
         return _from_message(field(choices[0], "message"), field(value, "usage"))

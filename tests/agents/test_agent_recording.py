@@ -1,0 +1,177 @@
+import contextvars
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from mock_llm import Turn, chat_completion
+
+from pytest_evals import AgentRun, EvalsError, Usage, record_step
+from pytest_evals.agents.recording import Recording
+from pytest_evals.agents.results import read_result
+
+ASKS = chat_completion(Turn("m", None, "find", {"q": 1}, "a", (10, 1)))
+ANSWERS = chat_completion(Turn("m", "Done", None, {}, "b", (20, 2)))
+WHOLE_LOOP = [
+    {"type": "model", "content": ""},
+    {"type": "tool", "name": "find", "arguments": {"q": 1}, "result": "one"},
+    {"type": "model", "content": "Done"},
+]
+
+
+@pytest.fixture(autouse=True)
+def no_abandoned_calls():
+    gc.collect()
+
+
+def in_new_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def test_the_forms_of_record_step():
+    with Recording() as recording:
+        record_step("find", arguments='{"q": 1}', result=[1], ms=3)
+        record_step(len, error=KeyError("k"))
+        record_step(reply="Hi", usage={"prompt_tokens": 1, "completion_tokens": 2})
+        record_step(note="cache miss")
+        record_step({"type": "plan"}, goal="x")
+        record_step(usage=Usage(10, 20))
+    assert recording.steps == [
+        {"type": "tool", "name": "find", "arguments": {"q": 1}, "result": [1], "ms": 3},
+        {"type": "tool", "name": "len", "error": "KeyError: 'k'"},
+        {"type": "model", "content": "Hi"},
+        {"type": "note", "content": "cache miss"},
+        {"type": "plan", "goal": "x"},
+    ]
+    assert recording.usage == Usage(11, 22)
+
+
+def test_values_are_copied_as_they_were():
+    arguments, guarded = {"ids": [1]}, {"lock": threading.Lock(), "ids": [1]}
+    with Recording() as recording:
+        record_step("find", arguments=arguments, result=guarded)
+    arguments["ids"].append(2)
+    guarded["ids"].append(2)
+    assert recording.steps[0]["arguments"] == {"ids": [1]}
+    assert recording.steps[0]["result"]["ids"] == [1]
+
+
+def test_outside_an_eval_it_does_nothing():
+    record_step("find")
+    with Recording() as recording:
+        run = AgentRun("a")
+    assert recording.merged(run) is run
+
+
+@pytest.mark.parametrize(
+    ("record", "tools"),
+    [({"note": "x"}, None), ({"reply": "x"}, []), ({"tool": "find"}, ["find"])],
+)
+def test_what_recorded_steps_tell_about_tools(record, tools):
+    with Recording() as recording:
+        record_step(**record)
+    assert recording.merged(AgentRun("a")).tools_used == tools
+
+
+@pytest.mark.parametrize("last_is_recorded", [True, False])
+def test_a_hand_written_loop_counts_each_turn_once(last_is_recorded):
+    with Recording() as recording:
+        record_step(ASKS)
+        record_step("find", result="one")
+        if last_is_recorded:
+            record_step(ANSWERS)
+    merged = recording.merged(read_result(ANSWERS))
+    assert merged == AgentRun("Done", ["find"], WHOLE_LOOP, Usage(30, 3))
+
+
+def test_two_turns_of_equal_size_both_count():
+    with Recording() as recording:
+        record_step(reply="First", usage=Usage(20, 2))
+    assert recording.merged(read_result(ANSWERS)).usage == Usage(40, 4)
+
+
+def test_a_turn_of_unknown_size_makes_the_total_unknown():
+    with Recording() as recording:
+        record_step(reply="First")
+    assert recording.merged(read_result(ANSWERS)).usage is None
+    assert recording.merged(AgentRun("a", usage=Usage(5, 5))).usage == Usage(5, 5)
+
+
+@pytest.mark.parametrize(
+    ("returned", "total"),
+    [(None, (30, 3)), ((30, 3), (30, 3)), ((20, 2), (30, 3)), ((5, 5), (35, 8))],
+)
+def test_tokens_that_were_also_returned_count_once(returned, total):
+    with Recording() as recording:
+        record_step(usage=Usage(10, 1))
+        record_step(usage=Usage(20, 2))
+    run = AgentRun("a", usage=returned and Usage(*returned))
+    assert recording.merged(run).usage == Usage(*total)
+
+
+def test_a_tool_that_records_itself_inside_an_sdk_appears_once():
+    with Recording() as recording:
+        record_step(note="before")
+        record_step("find", arguments={"q": 1, "limit": 10}, ms=3)
+        record_step("rerank")
+    merged = recording.merged(AgentRun("Done", steps=WHOLE_LOOP))
+    assert merged.steps == [
+        WHOLE_LOOP[0],
+        {"type": "note", "content": "before"},
+        WHOLE_LOOP[1] | {"ms": 3},
+        {"type": "tool", "name": "rerank"},
+        WHOLE_LOOP[2],
+    ]
+    assert merged.tools_used == ["find", "rerank"]
+
+
+def test_repeated_calls_are_all_kept():
+    with Recording() as recording:
+        record_step("find", arguments={"q": 0}, result="")
+        record_step("find", arguments={"q": 0}, result="")
+    assert recording.merged(read_result(ASKS)).tools_used == ["find"] * 3
+    assert recording.merged(AgentRun("a", ["find", "send"])).tools_used == ["find", "find", "send"]
+
+
+def test_a_thread_started_by_the_only_case_records_into_it():
+    with Recording() as recording:
+        in_new_thread(lambda: record_step("find"))
+    assert recording.steps == [{"type": "tool", "name": "find"}]
+
+
+def test_a_thread_that_another_case_may_have_started_is_refused():
+    with Recording() as first:
+        with Recording(), pytest.raises(EvalsError, match=r"contextvars\.copy_context"):
+            in_new_thread(lambda: record_step("find"))
+        with pytest.raises(EvalsError, match="copy_context"):
+            in_new_thread(lambda: record_step("find"))
+    assert first.steps == []
+
+
+def test_a_thread_left_by_an_earlier_case_is_refused():
+    with ThreadPoolExecutor(1) as pool:
+        with Recording():
+            pool.submit(record_step, "mine").result()
+        with Recording() as later:
+            assert isinstance(pool.submit(record_step, "stray").exception(), EvalsError)
+            pool.submit(contextvars.copy_context().run, record_step, "find").result()
+    assert later.steps == [{"type": "tool", "name": "find"}]
+
+
+def test_no_thread_is_trusted_while_a_timed_out_call_still_runs():
+    hung = []
+
+    def time_out():
+        with Recording():
+            hung.append(contextvars.copy_context())
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        time_out()
+    with Recording(), pytest.raises(EvalsError):
+        in_new_thread(lambda: record_step("stray"))
+    hung.clear()
+    with Recording() as recording:
+        in_new_thread(lambda: record_step("find"))
+    assert len(recording.steps) == 1

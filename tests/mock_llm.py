@@ -1,0 +1,296 @@
+"""A keep-alive model server on loopback: chat completions, Responses and Anthropic messages.
+
+Asked about "case 17" with tools on offer, it calls the first with `{"key": 17}` and then answers
+with the tool's result. Without tools it gives the same answer at once. A model whose name starts
+with "judge" replies with `grade(17)`. Words in the question script a fault:
+
+    busy=2    429 for the first two requests        quota    429 that never clears
+    leak      401 that quotes the API key           break    400 after the tool call
+    hang      no reply after the tool call          loop     calls the tool for ever
+    crowd=32  no reply until the model has had 32 requests open at once, for 20 s at most
+
+Use `with MockLLM() as server:`, or run this file, which prints its URL and serves until its
+standard input closes. `GET /stats` gives the counts of requests.
+"""
+
+import argparse
+import asyncio
+import json
+import re
+import sys
+import threading
+import time
+from collections import Counter
+from typing import NamedTuple
+
+DUMMY_KEY = "dummy-key-0123456789abcdef"
+CASE = re.compile(r"case (\d+)")
+
+
+def lookup(key: int) -> str:
+    """Look up the value of a key."""
+    return f"value-{key * 7}"
+
+
+def answer(number):
+    return f"It is {lookup(number)}."
+
+
+def grade(number):
+    return number % 10 / 10
+
+
+def tokens(number, turn):
+    """Input and output tokens of a case's turn 0 or 1."""
+    return 100 * (turn + 1) + number, 10 * (turn + 1) + number % 7
+
+
+class Turn(NamedTuple):
+    model: str
+    text: str | None
+    tool: str | None
+    arguments: dict
+    call_id: str
+    usage: tuple[int, int]
+
+
+def chat_completion(turn):
+    message = {"role": "assistant", "content": turn.text}
+    if turn.tool:
+        function = {"name": turn.tool, "arguments": json.dumps(turn.arguments)}
+        message["tool_calls"] = [{"id": turn.call_id, "type": "function", "function": function}]
+    read, written = turn.usage
+    reason = "tool_calls" if turn.tool else "stop"
+    return {
+        "id": f"chatcmpl-{turn.call_id}",
+        "object": "chat.completion",
+        "created": 1,
+        "model": turn.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+        },
+    }
+
+
+def response(turn):
+    item = {"id": f"item-{turn.call_id}", "status": "completed"}
+    if turn.tool:
+        item |= {"type": "function_call", "call_id": turn.call_id, "name": turn.tool}
+        item["arguments"] = json.dumps(turn.arguments)
+    else:
+        content = [{"type": "output_text", "text": turn.text, "annotations": []}]
+        item |= {"type": "message", "role": "assistant", "content": content}
+    read, written = turn.usage
+    return {
+        "id": f"resp-{turn.call_id}",
+        "object": "response",
+        "created_at": 1,
+        "status": "completed",
+        "model": turn.model,
+        "output": [item],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": read,
+            "output_tokens": written,
+            "total_tokens": read + written,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        },
+    }
+
+
+def anthropic_message(turn):
+    block = {"type": "text", "text": turn.text}
+    if turn.tool:
+        block = {"type": "tool_use", "id": turn.call_id, "name": turn.tool, "input": turn.arguments}
+    read, written = turn.usage
+    return {
+        "id": f"msg-{turn.call_id}",
+        "type": "message",
+        "role": "assistant",
+        "model": turn.model,
+        "content": [{"type": "thinking", "thinking": "Hmm.", "signature": "s"}, block],
+        "stop_reason": "tool_use" if turn.tool else "end_turn",
+        "stop_sequence": None,
+        # Anthropic counts cached input apart.
+        "usage": {
+            "input_tokens": read - 30,
+            "cache_read_input_tokens": 30,
+            "output_tokens": written,
+        },
+    }
+
+
+ROUTES = {
+    "/v1/chat/completions": chat_completion,
+    "/v1/responses": response,
+    "/v1/messages": anthropic_message,
+}
+
+
+def text_of(content):
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+
+def conversation(request):
+    """The latest question, and the tool results since, in any of the three forms."""
+    items = request.get("messages") or request["input"]
+    question, results = "", []
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+        content = item.get("content") or ""
+        if item.get("role") == "tool" or item.get("type") == "function_call_output":
+            results.append(text_of(item.get("output") or content))
+        elif isinstance(content, list) and content[0].get("type") == "tool_result":
+            results.append(text_of(content[0]["content"]))
+        elif item.get("role") == "user":
+            question, results = text_of(content), []
+    return question, results
+
+
+def error(status, code, message):
+    return status, {"type": "error", "error": {"type": code, "code": code, "message": message}}
+
+
+class MockLLM:
+    """`latency` is seconds a reply; past `rate` requests a second it answers 429."""
+
+    def __init__(self, latency=0.0, rate=None):
+        self.latency, self.rate = latency, rate
+        # By (model, question).
+        self.requests = Counter()
+        # The most requests that were open at once, by model.
+        self.peak = Counter()
+        self.connections = self.refused = 0
+        self._open = Counter()
+        self._crowd_deadlines = {}
+        self._allowance, self._checked = rate, time.monotonic()
+
+    def __enter__(self):
+        ready = threading.Event()
+        self._thread = threading.Thread(target=asyncio.run, args=[self._serve(ready)], daemon=True)
+        self._thread.start()
+        ready.wait()
+        return self
+
+    def __exit__(self, *_):
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+    @property
+    def environment(self):
+        """Variables that point the OpenAI and Anthropic clients here."""
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "ANTHROPIC_BASE_URL": self.url,
+            "OPENAI_API_KEY": DUMMY_KEY,
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    async def _serve(self, ready):
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+        server = await asyncio.start_server(self._connection, "127.0.0.1", 0, backlog=2048)
+        self.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        ready.set()
+        await self._stop.wait()
+        server.close()
+
+    async def _connection(self, reader, writer):
+        self.connections += 1
+        try:
+            while True:
+                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
+                headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
+                body = await reader.readexactly(int(headers.get("content-length", 0)))
+                status, reply = await self._reply(first.split()[1].partition("?")[0], headers, body)
+                data = json.dumps(reply).encode()
+                head = f"HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\n"
+                head += "retry-after-ms: 20\r\n" if status == 429 else ""
+                writer.write(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
+        except (asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
+            pass
+        finally:
+            writer.close()
+
+    async def _reply(self, path, headers, body):
+        if path == "/stats":
+            counts = {"requests": self.requests.total(), "refused": self.refused}
+            return 200, counts | {"connections": self.connections, "peak": self.peak}
+        if path not in ROUTES:
+            return error(404, "not_found", f"No route {path}")
+        request = json.loads(body)
+        model = request["model"]
+        question, results = conversation(request)
+        self.requests[model, question] += 1
+        if fault := self._fault(model, question, results, headers):
+            self.refused += 1
+            return fault
+        if results and "hang" in question.split():
+            await self._stop.wait()
+        self._open[model] += 1
+        self.peak[model] = max(self.peak[model], self._open[model])
+        if crowd := re.search(r"\bcrowd=(\d+)", question):
+            await self._wait_for_crowd(model, int(crowd[1]))
+        if self.latency:
+            await asyncio.sleep(self.latency)
+        self._open[model] -= 1
+        return 200, ROUTES[path](self._turn(request, question, results))
+
+    async def _wait_for_crowd(self, model, size):
+        deadline = self._crowd_deadlines.setdefault(model, time.monotonic() + 20)
+        while self.peak[model] < size and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def _fault(self, model, question, results, headers):
+        words = question.split()
+        busy = re.search(r"\bbusy=(\d+)", question)
+        if (busy and self.requests[model, question] <= int(busy[1])) or self._is_over_rate():
+            return error(429, "rate_limit_exceeded", "Slow down.")
+        if "quota" in words:
+            return error(429, "insufficient_quota", "You exceeded your current quota.")
+        if "leak" in words:
+            key = headers.get("x-api-key") or headers["authorization"].split()[-1]
+            return error(401, "invalid_api_key", f"Incorrect API key provided: {key}")
+        if results and "break" in words:
+            return error(400, "invalid_request_error", "The second turn broke.")
+        return None
+
+    def _is_over_rate(self):
+        if self.rate is None:
+            return False
+        now = time.monotonic()
+        self._allowance = min(self.rate, self._allowance + (now - self._checked) * self.rate)
+        self._checked = now
+        if self._allowance < 1:
+            return True
+        self._allowance -= 1
+        return False
+
+    def _turn(self, request, question, results):
+        model = request["model"]
+        number = int(match[1]) if (match := CASE.search(question)) else 0
+        call_id, usage = f"call-{number}-{len(results)}", tokens(number, len(results))
+        tools = request.get("tools")
+        if tools and (not results or "loop" in question.split()):
+            name = tools[0].get("function", tools[0])["name"]
+            return Turn(model, None, name, {"key": number}, call_id, usage)
+        if model.startswith("judge"):
+            text = str(grade(number))
+        else:
+            text = f"It is {results[-1]}." if results else answer(number)
+        return Turn(model, text, None, {}, call_id, usage)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="A mock model server on 127.0.0.1.")
+    parser.add_argument("--latency", type=float, default=0.0, help="seconds a reply")
+    parser.add_argument("--rate", type=float, help="requests a second before it answers 429")
+    with MockLLM(**vars(parser.parse_args())) as server:
+        print(server.url, flush=True)
+        sys.stdin.read()
