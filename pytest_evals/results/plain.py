@@ -38,6 +38,10 @@ class Snapshot:
             return self._cut(encoded) if len(encoded) > MAX_STORED_BYTES else plain
         return self.text(plain) if type(plain) is str else plain
 
+    def fields(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
+        """A mapping that stays one, however large: each value is cut on its own."""
+        return {self._key(key): self.value(value) for key, value in mapping.items()}
+
     def text(self, text: str) -> str:
         text = self._whole_text(text)
         if len(text) * 4 > MAX_STORED_BYTES and len(encoded := text.encode()) > MAX_STORED_BYTES:

@@ -208,6 +208,8 @@ class EvalResult(Struct, kw_only=True, omit_defaults=True):
     # Paid results kept for --eval-resume that are not this run's cases: trials of a case that
     # did not finish, and the resumed run's results that were not reached.
     spare: list[CaseResult] = []
+    # How many cases those belong to.
+    unreached: int = 0
 
     @classmethod
     def empty(cls, name: str, file: str, declaration: Declaration, **fields: Any) -> "EvalResult":

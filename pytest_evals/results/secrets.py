@@ -2,8 +2,10 @@
 
 import os
 import re
+import time
 
 _SHORTEST = 16
+_FRESH_SECONDS = 0.01
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
     r"|(?<![A-Z])(AUTH|AUTHORIZATION|BEARER|COOKIE|PASS|PAT|DSN)(?![A-Z]|_SOCK)"
@@ -20,7 +22,13 @@ class Secrets:
         self._masks: dict[str, str] = {}
         self.refresh()
 
+    def refresh_if_stale(self) -> None:
+        """Cheap enough for every case, where reading the whole environment is not."""
+        if len(os.environ) != self._variables or time.monotonic() > self._stale_at:
+            self.refresh()
+
     def refresh(self) -> None:
+        self._variables, self._stale_at = len(os.environ), time.monotonic() + _FRESH_SECONDS
         for name in os.environ:
             if name not in self._seen_names:
                 self._seen_names[name] = bool(_SECRET_NAME.search(name.upper()))

@@ -101,9 +101,11 @@ class Store:
         """Newest first."""
         return list(self.newest_first())
 
-    def newest_first(self) -> Iterator[Entry]:
+    def newest_first(self, *, finished_only: bool = False) -> Iterator[Entry]:
         names = os.listdir(self._runs) if self._runs.is_dir() else []
         for name in sorted(filter(_RUN_FOLDER.fullmatch, names), reverse=True):
+            if finished_only and not (self._runs / name / _ARTIFACT).exists():
+                continue
             if entry := _entry(self._runs / name):
                 yield entry
 

@@ -1,0 +1,82 @@
+"""A plan as data: what a stored run says about the eval that produced it."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from hashlib import blake2b
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_evals.declare.meta import overrides
+from pytest_evals.declare.sources import source_name, source_path
+from pytest_evals.results.git import relative_name
+from pytest_evals.results.plain import Snapshot
+from pytest_evals.results.records import Declaration, EvalResult
+from pytest_evals.results.secrets import Secrets
+
+if TYPE_CHECKING:
+    from pytest_evals.declare.plan import Plan
+
+
+def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
+    cls, options = plan.cls, plan.options
+    text = Snapshot(secrets).text
+    file = relative_name(cls._file, root) if cls._file else "<interactive>"
+    dataset_file = options.dataset is not None and source_path(options.dataset, plan.dataset_folder)
+    scorers = {scorer.name: text(scorer.description) for scorer in plan.scorers}
+    scorers |= {f"{name}()": "overridden" for name in ("score", "decide") if overrides(cls, name)}
+    targets = [plan.target.name if plan.target else "", "predict()" if plan.own_predict else ""]
+    declaration = Declaration(
+        dataset="cases()" if overrides(cls, "cases") else text(source_name(options.dataset)),
+        target=text(" through ".join(filter(None, targets))),
+        scorers=scorers,
+        input_field=options.input_field or "input",
+        expected_field=options.expected_field,
+        case_id_field=options.case_id_field,
+        threshold=options.threshold,
+        required=options.required,
+        repeats=options.repeats,
+        min_passes=options.passes_needed,
+        min_pass_rate=options.min_pass_rate,
+        gates=options.gates,
+        metrics=options.metrics,
+        group_by=options.group_by,
+        price=options.price,
+    )
+    return EvalResult.empty(
+        cls.__name__,
+        file,
+        declaration,
+        available=len(plan.cases),
+        variant=plan.variant,
+        description=text(inspect.cleandoc(cls.__doc__ or "")),
+        node_id=f"{file}::{cls.__name__}",
+        concurrency=plan.concurrency,
+        code_digest=_code_digest(plan),
+        dataset_file=relative_name(dataset_file, root) if dataset_file else None,
+    )
+
+
+def _code_digest(plan: "Plan") -> str:
+    digest = blake2b(digest_size=8)
+    methods = [getattr(plan.cls, name) for name in ("predict", "score", "decide")]
+    for part in (*methods, plan.given_target, *plan.options.scorers.values()):
+        for function in _users_functions(part):
+            try:
+                digest.update(inspect.getsource(function).encode(errors="replace"))
+            except (OSError, SyntaxError):
+                digest.update(function.__code__.co_code)
+    return digest.hexdigest()
+
+
+def _users_functions(part: Any) -> Iterator[Any]:
+    while isinstance(part, functools.partial):
+        part = part.func
+    owner = part if isinstance(part, type) else type(part)
+    for function in (
+        part,
+        *(getattr(owner, name, None) for name in ("__call__", "run", "predict")),
+    ):
+        function = function.__func__ if inspect.ismethod(function) else function
+        if inspect.isfunction(function) and not str(function.__module__).startswith("pytest_evals"):
+            yield function

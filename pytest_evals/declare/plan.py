@@ -1,0 +1,205 @@
+"""An Eval class, checked whole and ready to run."""
+
+import copy
+import inspect
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_evals.agents.results import read_result
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.targets import resolve_target
+from pytest_evals.declare.case import Case
+from pytest_evals.declare.describe import describe
+from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.meta import (
+    extra_parameters,
+    folder_of,
+    inherited_options,
+    is_abstract,
+    overrides,
+)
+from pytest_evals.declare.options import Options, parse_options
+from pytest_evals.declare.rows import CaseBuilder, PlannedCase
+from pytest_evals.declare.sources import iter_rows
+from pytest_evals.errors import DeclarationError, EvalsError, suggestion
+from pytest_evals.results.records import EvalResult
+from pytest_evals.results.secrets import Secrets
+from pytest_evals.scoring.binding import bind
+
+# Three scores of 0.7 average to a hair under 0.7.
+_ROUNDING = 1e-9
+_ASYNC_CONCURRENCY = 16
+
+
+class Plan:
+    """One eval, or one variant of it. It also holds the default behaviour of Eval's methods."""
+
+    cases: list[PlannedCase]
+    # The eval's entry in a run, still without results.
+    result: EvalResult
+    key: str
+
+    def __init__(
+        self, cls: type[Eval], options: Options, variant: str | None, dataset_folder: Path
+    ) -> None:
+        self.cls = cls
+        self.options = options
+        self.variant = variant
+        self.dataset_folder = dataset_folder
+        self.own_predict = overrides(cls, "predict")
+        self.own_score = overrides(cls, "score")
+        self.own_decide = overrides(cls, "decide")
+        self.predict_fixtures = extra_parameters(cls, "predict", "case")
+        self.score_fixtures = extra_parameters(cls, "score", "case", "output")
+        self.scorers = [bind(name, scorer) for name, scorer in options.scorers.items()]
+        self.given_target = options.target if variant is None else options.variants[variant]
+        self.target = None if self.given_target is None else resolve_target(self.given_target)
+        if self.own_predict:
+            self.is_async = inspect.iscoroutinefunction(cls.predict)
+        elif self.target:
+            self.is_async = self.target.is_async
+        else:
+            raise DeclarationError("There is no target. Set Meta.target, or override predict().")
+        self.score_is_async = inspect.iscoroutinefunction(cls.score)
+        self.concurrency = options.concurrency or (_ASYNC_CONCURRENCY if self.is_async else 1)
+
+    def fixtures(self, *, rescoring: bool) -> tuple[str, ...]:
+        wanted = self.score_fixtures if rescoring else self.predict_fixtures + self.score_fixtures
+        return tuple(dict.fromkeys(wanted))
+
+    def instance(self, trial: int = 0, prepared: Eval | None = None) -> Eval:
+        """A fresh Eval. `prepared` is one that fixtures have already set attributes on."""
+        instance = self.cls() if prepared is None else copy.copy(prepared)
+        instance._plan, instance.trial, instance.variant = self, trial, self.variant
+        return instance
+
+    def dataset_cases(self) -> Iterator[Case]:
+        return map(Case, self.dataset_rows())
+
+    def dataset_rows(self) -> Iterator[dict[str, Any]]:
+        if self.options.dataset is None:
+            raise DeclarationError("There is no dataset. Set Meta.dataset, or override cases().")
+        return iter_rows(self.options.dataset, self.dataset_folder)
+
+    def call_target(self, case: Case) -> Any:
+        if self.target is None:
+            raise DeclarationError("super().predict() needs a target. Set Meta.target.")
+        return self.target.call(case[self.options.input_field or "input"])
+
+    def call_scorers(self, case: Case, output: Any) -> dict[str, Any]:
+        run = read_result(output) or AgentRun(output)
+        given, expected = self.input_and_reference(case)
+        return {scorer.name: scorer.call(run, expected, given, case) for scorer in self.scorers}
+
+    def input_and_reference(self, case: Case) -> tuple[Any, Any]:
+        field = self.options.input_field or "input"
+        reference = self.options.expected_field
+        return Case.get(case, field, case), case[reference] if reference else None
+
+    def decide(self, scores: Mapping[str, float]) -> bool | None:
+        bar = self.options.threshold - _ROUNDING
+        for name in self.options.required:
+            if name not in scores:
+                raise DeclarationError(
+                    f"Meta.required names {name!r}, which score() did not return. "
+                    f"{suggestion(name, scores)}"
+                )
+            if scores[name] < bar:
+                return False
+        return math.fsum(scores.values()) / len(scores) >= bar if scores else None
+
+
+def make_plans(
+    cls: type[Eval], overriding: Mapping[str, Any], root: Path, secrets: Secrets
+) -> list[Plan]:
+    """A plan for each variant. Whatever is wrong with the declaration is raised here."""
+    try:
+        plans = _unloaded_plans(cls, overriding)
+        cases = _load_cases(plans[0], secrets)
+    except EvalsError as error:
+        raise DeclarationError(secrets.mask(f"{cls.__name__}: {error}")) from None
+    for plan in plans:
+        plan.cases = cases
+        plan.result = describe(plan, root, secrets)
+        plan.key = plan.result.key
+    return plans
+
+
+def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan]:
+    if is_abstract(cls):
+        raise DeclarationError("An abstract eval is not run. Evaluate one of its subclasses.")
+    given, dataset_folder = inherited_options(cls)
+    if "dataset" in overriding:
+        dataset_folder = Path.cwd()
+    if "target" in overriding:
+        given.pop("variants", None)
+    given |= overriding
+    if given.get("metrics") and not given.get("scorers") and not overrides(cls, "score"):
+        from pytest_evals.scorers import exact_match
+
+        given["scorers"] = {"exact": exact_match}
+    options = parse_options(given)
+    _check_methods(cls)
+    plans = [Plan(cls, options, variant, dataset_folder) for variant in options.variants or [None]]
+    _check_scoring(plans[0])
+    return plans
+
+
+def _check_methods(cls: type[Eval]) -> None:
+    for method in ("cases", "decide"):
+        function = getattr(cls, method)
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise DeclarationError(f"{method}() cannot be async. Remove `async`.")
+    for method, usual in (("cases", ()), ("decide", ("scores",)), ("__init__", ())):
+        if extra := extra_parameters(cls, method, *usual):
+            raise DeclarationError(
+                f"{method}() asks for {extra[0]!r}, but only predict() and score() take fixtures."
+            )
+
+
+def _check_scoring(plan: Plan) -> None:
+    options = plan.options
+    if options.metrics and not options.expected_field:
+        raise DeclarationError(
+            f"Meta.metrics names {options.metrics[0]!r}, which needs a reference. "
+            "Set Meta.expected_field."
+        )
+    if not options.expected_field and (name := _scorer_needing_reference(plan)):
+        raise DeclarationError(
+            f"Scorer {name!r} needs a reference. Set Meta.expected_field to the field with it."
+        )
+    if plan.own_score:
+        return
+    if not plan.scorers and not plan.own_decide:
+        raise DeclarationError(
+            'There is no scorer. Set Meta.scorers, such as {"exact": exact_match}, or override '
+            "score()."
+        )
+    for name in options.required:
+        if name not in options.scorers:
+            raise DeclarationError(
+                f"Meta.required names {name!r}, which is not in Meta.scorers. "
+                f"{suggestion(name, options.scorers)}"
+            )
+
+
+def _scorer_needing_reference(plan: Plan) -> str | None:
+    return next((scorer.name for scorer in plan.scorers if scorer.needs_expected), None)
+
+
+def _load_cases(plan: Plan, secrets: Secrets) -> list[PlannedCase]:
+    secrets.refresh()
+    if overrides(plan.cls, "cases"):
+        rows = iter_rows(plan.instance().cases(), folder_of(plan.cls))
+    else:
+        rows = plan.dataset_rows()
+    builder = CaseBuilder(
+        plan.options,
+        secrets,
+        needs_input=not plan.own_predict,
+        needs_reference=_scorer_needing_reference(plan),
+        scorer_fields=[(field, scorer.name) for scorer in plan.scorers for field in scorer.fields],
+    )
+    return builder.build(rows)

@@ -1,0 +1,192 @@
+"""Turning a dataset's rows into checked cases with ids, before any target is called."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from pytest_evals.declare.case import find_field
+from pytest_evals.declare.options import Options
+from pytest_evals.errors import DeclarationError, suggestion
+from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES
+from pytest_evals.results.plain import Snapshot
+from pytest_evals.results.secrets import Secrets
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+_UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
+
+
+class PlannedCase(msgspec.Struct, gc=False):
+    id: str
+    position: int
+    row: dict[str, Any]
+    input: Any
+    expected: Any
+    digest: str
+    row_digest: str
+    groups: dict[str, str] | None
+
+
+class CaseBuilder:
+    """Reads one eval's rows.
+
+    Without `needs_input`, rows may lack the default input field, and are then their own input.
+    `needs_reference` names a scorer that cannot work without one; `scorer_fields` pairs each
+    field that a scorer reads with that scorer's name.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        secrets: Secrets,
+        *,
+        needs_input: bool,
+        needs_reference: str | None,
+        scorer_fields: Sequence[tuple[str, str]],
+    ) -> None:
+        self._options = options
+        self._secrets = secrets
+        self._needs_input = needs_input or options.input_field is not None
+        self._needs_reference = needs_reference
+        self._scorer_fields = scorer_fields
+        self._position_of_id: dict[str, int] = {}
+        self._copies_of_input: dict[str, int] = {}
+
+    def build(self, rows: Iterable[dict[str, Any]]) -> list[PlannedCase]:
+        # Counted first, so that an endless source is refused before the costlier work.
+        taken = list(islice(rows, min(self._options.max_cases or MAX_CASES + 1, MAX_CASES + 1)))
+        if len(taken) > MAX_CASES:
+            raise DeclarationError(
+                f"The dataset has over {MAX_CASES:,} cases, the most that one eval may have. "
+                "Set Meta.max_cases, or split the eval."
+            )
+        if not taken:
+            raise DeclarationError("The dataset is empty. Check its source and its filters.")
+        return [self._case(row, position) for position, row in enumerate(taken)]
+
+    def _case(self, row: dict[str, Any], position: int) -> PlannedCase:
+        options = self._options
+        row_digest = self._row_digest(row, position)
+        expected = None
+        if options.expected_field:
+            expected = _read(row, options.expected_field, "Meta.expected_field", position)
+            if expected is None and self._needs_reference:
+                raise DeclarationError(
+                    f"Row {position + 1} has no value for {options.expected_field!r}, but scorer "
+                    f"{self._needs_reference!r} needs a reference. Fill it in, or drop the row."
+                )
+        for field, scorer in self._scorer_fields:
+            _read(row, field, f"Scorer {scorer!r}", position)
+        given = self._input(row, position)
+        if options.case_id_field:
+            case_id = self._declared_id(row, options.case_id_field, position)
+        else:
+            case_id = self._hashed_id(given)
+        groups = None
+        if options.group_by:
+            values = (_read(row, field, "Meta.group_by", position) for field in options.group_by)
+            groups = dict(zip(options.group_by, map(self._text, values), strict=True))
+        digest = _hash(self._canonical((given, expected)), 8)
+        return PlannedCase(case_id, position, row, given, expected, digest, row_digest, groups)
+
+    def _input(self, row: dict[str, Any], position: int) -> Any:
+        field = self._options.input_field or "input"
+        if self._needs_input or find_field(row, field):
+            return _read(row, field, "Meta.input_field", position)
+        named = (self._options.expected_field, self._options.case_id_field)
+        others = {find_field(row, name) for name in named if name}
+        return {name: value for name, value in row.items() if name not in others}
+
+    def _declared_id(self, row: dict[str, Any], field: str, position: int) -> str:
+        value = _read(row, field, "Meta.case_id_field", position)
+        if value is None or value == "":
+            raise DeclarationError(
+                f"Row {position + 1} has no value for {field!r}, the case id. Give every row an "
+                "id, or remove Meta.case_id_field."
+            )
+        case_id = self._text(value)
+        first = self._position_of_id.setdefault(case_id, position)
+        if first != position:
+            raise DeclarationError(
+                f"Rows {first + 1} and {position + 1} have the same id, {case_id!r:.200}, in "
+                f"{field!r}. Make the ids differ, or remove Meta.case_id_field."
+            )
+        return case_id
+
+    def _hashed_id(self, given: Any) -> str:
+        case_id = _hash(self._canonical(given), 6)
+        copies = self._copies_of_input[case_id] = self._copies_of_input.get(case_id, 0) + 1
+        return case_id if copies == 1 else f"{case_id}-{copies}"
+
+    def _text(self, value: Any) -> str:
+        if type(value) is int:
+            return str(value)
+        return str(Snapshot(self._secrets).whole(value))
+
+    def _canonical(self, value: Any) -> bytes:
+        try:
+            return _encode(value)
+        except _UNENCODABLE:
+            return _encode(Snapshot(self._secrets).whole(value))
+
+    def _row_digest(self, row: dict[str, Any], position: int) -> str:
+        try:
+            encoded = _encode(row)
+            is_deep = len(encoded) > MAX_DEPTH and (
+                encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH and _is_too_deep(row)
+            )
+        except _UNENCODABLE:
+            is_deep = _is_too_deep(row)
+            encoded = b"" if is_deep else self._encode_unusual(row)
+        if is_deep:
+            raise DeclarationError(
+                f"Row {position + 1} is nested over {MAX_DEPTH} levels deep, or holds itself. "
+                "Flatten it."
+            )
+        if len(encoded) > MAX_ROW_BYTES:
+            raise DeclarationError(
+                f"Row {position + 1} is over {MAX_ROW_BYTES >> 20} MB, the most that a row may "
+                "be. Keep large content in a file of its own, and put its path in the row."
+            )
+        return _hash(encoded, 8)
+
+    def _encode_unusual(self, row: dict[str, Any]) -> bytes:
+        snapshot = Snapshot(self._secrets)
+        encoded = _encode(snapshot.whole(row))
+        if "converted" in snapshot.changes:
+            # The stand-in for an unknown object says nothing of its content; its repr may. One
+            # that holds an address never matches again, so that result is not reused.
+            encoded += ascii(row).encode()
+        return encoded
+
+
+def _read(row: dict[str, Any], field: str, reader: str, position: int) -> Any:
+    if field in row:
+        return row[field]
+    if (column := find_field(row, field)) is not None:
+        return row[column]
+    raise DeclarationError(
+        f"{reader} wants the field {field!r}, which row {position + 1} does not have. "
+        f"{suggestion(field, row)}"
+    )
+
+
+def _hash(data: bytes, size: int) -> str:
+    return blake2b(data, digest_size=size).hexdigest()
+
+
+def _is_too_deep(row: dict[str, Any]) -> bool:
+    level: Iterable[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        # Keyed by id, so that shared or circular parts cannot multiply.
+        level = {
+            id(child): child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list | tuple)
+        }.values()
+        if not level:
+            return False
+    return True

@@ -1,0 +1,123 @@
+"""Running one eval's cases on the calling thread, and what every way of running them shares."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from pytest_evals.declare.plan import Plan
+from pytest_evals.declare.rows import PlannedCase
+from pytest_evals.engine.callers import Caller, run_to_end
+from pytest_evals.engine.pacer import Pacer
+from pytest_evals.engine.reuse import Briefing, assign
+from pytest_evals.engine.trial import TrialRun
+from pytest_evals.engine.work import Work
+from pytest_evals.results.records import CaseResult, Trial
+from pytest_evals.results.secrets import Secrets
+
+# After fail_fast or -x, calls in flight are paid for, so they get this long to come back.
+PATIENCE_SECONDS = 5.0
+
+
+class Sink(Protocol):
+    """Where results go the moment that they exist. Called from any thread."""
+
+    def started(self, key: str, case_id: str) -> None: ...
+    def finished(self, result: CaseResult) -> None: ...
+    def spare(self, result: CaseResult) -> None: ...
+
+
+class Sweep:
+    """Runs each case when it is asked for."""
+
+    concurrency = 1
+    # Users' code runs on the thread that asks, where signals can reach it.
+    is_inline = True
+
+    def __init__(self, plan: Plan, sink: Sink, secrets: Secrets, pacer: Pacer | None) -> None:
+        self.plan = plan
+        # After fail_fast or -x, nothing new starts.
+        self.stopped = False
+        # Seconds in calls during which the process was not computing.
+        self.idle_seconds = 0.0
+        self._sink = sink
+        self._secrets = secrets
+        self._pacer = pacer
+        self._scoring_calls_out = plan.own_score or not all(one.quick for one in plan.scorers)
+
+    def prepare(self, case: PlannedCase, briefing: Briefing) -> Work:
+        """A case's work. If nothing is left to do, it has its result already."""
+        work = Work(self.plan, case, self._secrets)
+        work.timeout = self.plan.options.timeout
+        if finished := briefing.finished.get(case.id):
+            self.end(work, finished)
+        else:
+            assign(work, briefing)
+            if not work.todo:
+                self._publish(work, work.conclude())
+        return work
+
+    def end(self, work: Work, outcome: Trial) -> None:
+        """Give a case a result that did not come from running it here."""
+        work.todo.clear()
+        result = work.as_case(outcome)
+        result.trials = outcome.trials if isinstance(outcome, CaseResult) else None
+        self._publish(work, result)
+
+    def run_all(self, cases: Sequence[PlannedCase], briefing: Briefing) -> None:
+        for case in cases:
+            if not self.stopped:
+                self.finish(self.prepare(case, briefing))
+
+    def start(self, works: Iterable[Work], briefing: Briefing) -> None:
+        """Let these run ahead of their turn, where that is possible."""
+
+    def finish(self, work: Work) -> None:
+        """Return when the case has its result, or will get none because the sweep stopped."""
+        while work.todo and not self.stopped:
+            if delay := self._delay(work):
+                time.sleep(min(delay, 0.2))
+                continue
+            trial_run = self._begin(work)
+            computed = time.process_time()
+            trial = run_to_end(trial_run.run(_BLOCKING))
+            if trial_run.stored is None:
+                self.idle_seconds += trial.duration - (time.process_time() - computed)
+            self._deliver(work, trial)
+
+    def hold(self) -> None:
+        """Start only the cases that are asked for."""
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def close(self, patience: float = 0.0) -> None:
+        """Stop, and give up on the cases that are still in flight after `patience` seconds."""
+        self.stop()
+
+    def _delay(self, work: Work) -> float:
+        is_free = work.todo[0][1] is not None and not self._scoring_calls_out
+        return 0.0 if self._pacer is None or is_free else self._pacer.take_turn()
+
+    def _begin(self, work: Work) -> TrialRun:
+        if not work.started:
+            work.started = True
+            self._sink.started(self.plan.key, work.case.id)
+        work.running += 1
+        return TrialRun(work, *work.todo.pop(0))
+
+    def _deliver(self, work: Work, trial: Trial) -> None:
+        work.trials.append(trial)
+        if len(work.trials) < self.plan.options.repeats:
+            self._sink.spare(work.as_case(trial))
+        elif work.result is None:
+            self._publish(work, work.conclude())
+        work.running -= 1
+
+    def _publish(self, work: Work, result: CaseResult) -> None:
+        if result.status == "errored" and self.plan.options.fail_fast:
+            self.stop()
+        self._sink.finished(result)
+        work.result = result
+
+
+_BLOCKING = Caller()

@@ -1,0 +1,152 @@
+"""Finding evals, and working out which of their cases this run selected."""
+
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.meta import is_abstract
+from pytest_evals.declare.plan import Plan, make_plans
+from pytest_evals.engine.recorder import Selection
+from pytest_evals.engine.settings import in_shard
+from pytest_evals.reports.text import printable
+from pytest_evals.results.git import relative_name
+from pytest_evals.results.secrets import Secrets
+from pytest_evals.session.flags import Flags
+from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile
+from pytest_evals.session.protocol import Listing, Manifest
+from pytest_evals.session.siblings import Siblings
+
+if TYPE_CHECKING:
+    from pytest_evals.session.running import CaseRunner
+
+
+class Collection:
+    runner: "CaseRunner"
+
+    def __init__(self, config: pytest.Config, flags: Flags, secrets: Secrets) -> None:
+        self.siblings = Siblings()
+        self.rescoring = bool(flags.settings.rescore)
+        self._config = config
+        self._flags = flags
+        self._secrets = secrets
+        # Each Eval class, and the node id under which it was first seen.
+        self._found: dict[type[Eval], str] = {}
+        self._plans: dict[str, list[Plan]] = {}
+        # Evals that lost cases to --eval-shard: a shard lists them even if it has none.
+        self._sharded: set[str] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        nodes = yield
+        is_taken = any(type(node).collect is pytest.Module.collect for node in nodes)
+        if not is_taken and self._is_eval_file(file_path):
+            return [*nodes, self._eval_file(file_path, parent, holds_tests=False)]
+        return nodes
+
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> EvalFile | None:
+        if self._is_eval_file(module_path):
+            return self._eval_file(module_path, parent, holds_tests=True)
+        return None
+
+    def _is_eval_file(self, path: Path) -> bool:
+        return path.suffix == ".py" and any(map(path.match, self._config.getini("eval_files")))
+
+    def _eval_file(self, path: Path, parent: pytest.Collector, *, holds_tests: bool) -> EvalFile:
+        node = EvalFile.from_parent(parent, path=path)
+        node.collection, node.holds_tests = self, holds_tests
+        return node
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Module | pytest.Class, name: str, obj: Any
+    ) -> list[EvalClass] | None:
+        # Not isinstance(), which would wake lazy proxies among a module's globals.
+        if not (issubclass(type(obj), type) and issubclass(obj, Eval)):
+            return None
+        # A class made by a function belongs to the file that gives it a name.
+        is_imported = obj.__module__ != collector.module.__name__
+        if is_abstract(obj) or (is_imported and "<locals>" not in obj.__qualname__):
+            return []
+        node = EvalClass.from_parent(collector, name=name)
+        node.collection = self
+        return [node] if self._found.setdefault(obj, node.nodeid) == node.nodeid else []
+
+    def plans_of(self, node: EvalClass) -> list[Plan]:
+        # pytest collects a class once for each argument that names it.
+        if node.nodeid not in self._plans:
+            root = self._flags.settings.root
+            plans = make_plans(node.obj, self._flags.overrides, root, self._secrets)
+            for plan in plans:
+                result = plan.result
+                result.name, result.file = node.getmodpath(), relative_name(node.path, root)
+                result.node_id = f"{result.file}::{node.nodeid.partition('::')[2]}"
+                plan.key = result.key
+            self._plans[node.nodeid] = plans
+        return self._plans[node.nodeid]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.failed:
+            self._secrets.refresh()
+            text = str(report.longrepr)
+            if (masked := self._secrets.mask(text)) != text or isinstance(collector, EvalClass):
+                report.longrepr = printable(masked)
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        shard = self._flags.settings.shard
+        kept, elsewhere, seen = [], [], set()
+        for item in items:
+            if not isinstance(item, CaseItem):
+                kept.append(item)
+            elif not in_shard(item.case.id, shard):
+                elsewhere.append(item)
+                self._sharded.add(item.plan.key)
+            elif item.nodeid not in seen:  # Named twice, a case is still paid for once.
+                seen.add(item.nodeid)
+                kept.append(item)
+        items[:] = kept
+        if elsewhere:
+            self._config.hook.pytest_deselected(items=elsewhere)
+
+    def manifest(self, items: Sequence[pytest.Item]) -> Manifest:
+        chosen: dict[str, list[CaseItem]] = {key: [] for key in self._sharded}
+        for item in items:
+            if isinstance(item, CaseItem):
+                chosen.setdefault(item.plan.key, []).append(item)
+                item.parent.settled_hooks = item.ihook
+        plans = [plan for plans in self._plans.values() for plan in plans]
+        listings = [self._listing(plan, chosen[plan.key]) for plan in plans if plan.key in chosen]
+        shard = self._flags.settings.shard
+        whole = sum(in_shard(case.id, shard) for plan in plans for case in plan.cases)
+        partial = (
+            sum(map(len, chosen.values())) < whole
+            or len(self._plans) < len(self._found)
+            or self._reruns_failures()
+        )
+        return Manifest(listings, found=len(self._found), partial=partial)
+
+    def _listing(self, plan: Plan, items: list[CaseItem]) -> Listing:
+        if items and self.runner.why_serial(items[0]):
+            plan.result.concurrency = 1
+        return Listing(
+            Selection(plan.result, [item.case.id for item in items]),
+            node_ids=[item.nodeid for item in items],
+            positions=[item.case.position for item in items],
+        )
+
+    def _reruns_failures(self) -> bool:
+        # --lf does not even collect files without failures.
+        config = self._config
+        return bool(config.getoption("lf", False) and config.cache.get("cache/lastfailed", None))

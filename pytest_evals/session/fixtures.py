@@ -1,0 +1,70 @@
+"""An eval's fixtures. pytest has no public way to give them to an item that is not a function."""
+
+import dataclasses
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from _pytest.fixtures import TopRequest
+
+from pytest_evals.declare.plan import Plan
+from pytest_evals.errors import DeclarationError
+
+if TYPE_CHECKING:
+    from pytest_evals.session.nodes import CaseItem, EvalClass
+
+_USE_VARIANTS = "Evals are not parametrised: use Meta.variants, or a subclass for each value."
+
+
+class Fixtures:
+    def __init__(self, node: "EvalClass", plan: Plan, *, rescoring: bool) -> None:
+        if node.get_closest_marker("parametrize"):
+            raise DeclarationError(f"It is marked with parametrize. {_USE_VARIANTS}")
+        self.info = info = _fixture_info(node, plan.fixtures(rescoring=rescoring))
+        asked = {name for mark in node.iter_markers("usefixtures") for name in mark.args}
+        asked |= set(info.argnames)
+        if not plan.options.autouse:
+            kept = [name for name in info.initialnames if name in asked or self._is_wide(name)]
+            self.info = info = dataclasses.replace(info, initialnames=tuple(kept))
+            info.prune_dependency_tree()
+        for name in info.names_closure:
+            if name in info.name2fixturedefs and info.name2fixturedefs[name][-1].params:
+                raise DeclarationError(f"The fixture {name!r} has params. {_USE_VARIANTS}")
+        # A wider fixture cannot depend on a narrower one, so the first level tells.
+        per_case = [name for name in info.initialnames if not self._is_wide(name)]
+        per_case.sort(key=lambda name: name not in asked)
+        self.per_case: str | None = per_case[0] if per_case else None
+        self.is_autouse = self.per_case not in asked
+        self._live: dict[str, Any] | None = None
+
+    def _is_wide(self, name: str) -> bool:
+        definitions = self.info.name2fixturedefs.get(name)
+        return bool(definitions and definitions[-1].scope != "function")
+
+    def set_up(self, item: "CaseItem") -> None:
+        """Leave the fixtures' values in `item.funcargs`."""
+        attributes = vars(item)
+        if self._live is not None:
+            attributes["funcargs"] = self._live
+            return
+        attributes.pop("instance", None)  # A rerun starts afresh.
+        attributes["funcargs"] = {}
+        if self.info.names_closure:
+            request = TopRequest(item, _ispytest=True)  # type: ignore[arg-type]
+            # Where fixtures and plugins look for it. pytest drops it after the item's run.
+            attributes["_request"] = request
+            attributes["_initrequest"] = lambda: None
+            request._fillfixtures()
+        if self.per_case is None:
+            self._live = attributes["funcargs"]
+
+    def release(self) -> None:
+        self._live = None
+
+
+def _fixture_info(node: "EvalClass", names: tuple[str, ...]) -> Any:
+    def wants_them() -> None: ...
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    vars(wants_them)["__signature__"] = inspect.Signature(parameters)
+    manager: Any = node.session._fixturemanager
+    return manager.getfixtureinfo(node, wants_them, None)

@@ -1,0 +1,156 @@
+"""The command line, checked before anything is collected."""
+
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from pytest_evals.declare.options import check_option
+from pytest_evals.engine.settings import RunSettings, parse_shard
+from pytest_evals.errors import EvalsError, StoreError
+from pytest_evals.results.gate import check_rate
+from pytest_evals.results.store import DEFAULT_FOLDER
+
+_OVERRIDES: dict[str, Callable[[str], Any]] = {
+    "concurrency": int,
+    "timeout": float,
+    "rate_limit": str,
+    "retries": int,
+    "repeats": int,
+}
+
+
+class Flags(NamedTuple):
+    settings: RunSettings
+    # Meta options that flags replace.
+    overrides: dict[str, Any]
+    # Files to write, by format.
+    outputs: dict[str, Path]
+
+
+def read_flags(config: pytest.Config) -> Flags:
+    here, option = config.invocation_params.dir, config.getoption
+    root = _intended_root(config)
+    outputs = {
+        kind: here / os.path.expanduser(path)
+        for kind in ("json", "html", "markdown", "csv")
+        if (path := option(f"eval_{kind}"))
+    }
+    folder = option("eval_dir")
+    settings = RunSettings(
+        root=root,
+        eval_dir=here / os.path.expanduser(folder) if folder else root / DEFAULT_FOLDER,
+        name=option("eval_name"),
+        tags=option("eval_tag") or [],
+        notes=option("eval_notes"),
+        min_pass_rate=_min_pass_rate(config),
+        baseline=_run_reference(config, "eval_baseline"),
+        fail_on_regression=option("fail_on_regression"),
+        resume=option("eval_resume"),
+        rescore=_run_reference(config, "eval_rescore"),
+        shard=parse_shard(option("eval_shard")),
+    )
+    return Flags(settings, _overrides(config), outputs)
+
+
+def _run_reference(config: pytest.Config, name: str) -> str | Path | None:
+    text: str | None = config.getoption(name)
+    if text == "":
+        raise EvalsError(f"--{name.replace('_', '-')} is empty. Name a run, or leave the flag out.")
+    if text is None or text == "latest":
+        return text
+    # Made absolute now, because an eval file may change the working directory.
+    path = config.invocation_params.dir / os.path.expanduser(text)
+    return path if os.path.isfile(path) else text
+
+
+def _min_pass_rate(config: pytest.Config) -> float | None:
+    if (flag := config.getoption("min_pass_rate")) is not None:
+        return check_rate(flag, "--min-pass-rate")
+    try:
+        setting = config.getini("eval_min_pass_rate")
+    except TypeError:
+        setting = _toml_number(config)
+    return None if setting == "" else check_rate(setting, "eval_min_pass_rate")
+
+
+def _toml_number(config: pytest.Config) -> Any:
+    """pytest 9 refuses a TOML number for a setting that pytest 8 can only read as text."""
+    import tomllib
+
+    assert config.inipath is not None
+    document = tomllib.loads(config.inipath.read_text(encoding="utf-8"))
+    return (document.get("pytest") or document["tool"]["pytest"])["eval_min_pass_rate"]
+
+
+def _overrides(config: pytest.Config) -> dict[str, Any]:
+    overrides = {}
+    for name, convert in _OVERRIDES.items():
+        if (value := config.getoption(f"eval_{name}")) is not None:
+            with suppress(ValueError):  # Left as text, the check below says what is wanted.
+                value = convert(value)
+            check_option(name, value, f"--eval-{name.replace('_', '-')}")
+            overrides[name] = value
+    return overrides
+
+
+def clear_outputs(flags: Flags) -> None:
+    """Remove an earlier run's files, which a killed run would leave to be taken for its own."""
+    inputs = {"--eval-baseline": flags.settings.baseline, "--eval-rescore": flags.settings.rescore}
+    stored_runs = (flags.settings.eval_dir / "runs").resolve()
+    for kind, path in flags.outputs.items():
+        for flag, run in inputs.items():
+            if isinstance(run, Path) and path.exists() and path.samefile(run):
+                raise EvalsError(f"--eval-{kind} would overwrite {flag}'s file. Use another path.")
+        if path.is_dir() or path.suffix == ".py" or path.resolve().is_relative_to(stored_runs):
+            raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")
+    for kind, path in flags.outputs.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # A step summary holds other steps' text too.
+            is_shared = kind == "markdown" and str(path) == os.environ.get("GITHUB_STEP_SUMMARY")
+            if path.is_file() and not is_shared:
+                path.resolve().unlink()
+        except OSError as error:
+            raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _intended_root(config: pytest.Config) -> Path:
+    """pytest picks its rootdir before it knows our flags, so it takes their paths for tests."""
+    here = config.invocation_params.dir
+    words = [
+        *os.environ.get("PYTEST_ADDOPTS", "").split(),
+        *map(str, config.invocation_params.args),
+    ]
+    mistaken = [
+        f"{flag}={value}"
+        for flag, value in zip(words, words[1:], strict=False)
+        if flag.startswith("--eval-")
+        and "=" not in flag
+        and flag != "--eval-resume"
+        and os.path.exists(here / value)
+    ]
+    if not mistaken:
+        return config.rootpath
+    from _pytest.config.findpaths import determine_setup
+
+    known = {
+        "inifile": config.getoption("inifilename"),
+        "override_ini": None,
+        "args": config.getoption("file_or_dir"),
+        "rootdir_cmd_arg": config.getoption("rootdir"),
+        "invocation_dir": here,
+    }
+    wanted = inspect.signature(determine_setup).parameters
+    root, ini_file, *_ = determine_setup(**{name: known[name] for name in wanted})
+    if ini_file != config.inipath:
+        raise EvalsError(
+            f"pytest took a flag's path for a test path, and so read {config.inipath or 'no file'} "
+            f"instead of {ini_file or 'none'} for its settings. Write it with an equals sign: "
+            f"{' '.join(mistaken)}"
+        )
+    return root

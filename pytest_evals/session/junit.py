@@ -1,0 +1,120 @@
+"""Amending the junit file that pytest wrote with what pytest cannot be told about a case."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import pytest
+
+from pytest_evals.reports.cases import headline, reason_lines, scores_line
+from pytest_evals.reports.text import printable
+from pytest_evals.results.files import write_atomically
+from pytest_evals.results.gate import eval_reasons
+from pytest_evals.results.records import CaseResult, Run
+from pytest_evals.session.controller import Controller
+
+# Carries each case's node id through pytest's writer, and is taken out again.
+_TAG = "pytest_evals_case"
+_LONGEST_REASON = 500
+
+
+class Junit:
+    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+        self._controller = controller
+        given = os.path.expanduser(os.path.expandvars(config.getoption("xmlpath")))
+        self._path = Path(given).absolute()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown" and report.nodeid in self._controller.cases:
+            report.user_properties = [*report.user_properties, (_TAG, report.nodeid)]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, object, object]:
+        outcome = yield
+        if self._controller.has_run and self._path.is_file():
+            root = ElementTree.parse(self._path).getroot()
+            self._amend(next(root.iter("testsuite")), self._controller.recorder.run)
+            write_atomically(self._path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+        return outcome
+
+    def _amend(self, suite: Element, run: Run) -> None:
+        # A crashed worker or an interrupt leaves a testcase without a name.
+        suite[:] = [child for child in suite if child.tag != "testcase" or child.get("name")]
+        tagged = {_take_tag(testcase): testcase for testcase in suite.findall("testcase")}
+        showing_failure = set()
+        for node_id, testcase in tagged.items():
+            if case := self._controller.result_of(node_id):
+                self._amend_case(testcase, case)
+                if _outcome(testcase) in ("failure", "error"):
+                    showing_failure.add(case.eval)
+        _add_gate(suite, run, showing_failure)
+        _add_properties(suite, run)
+        outcomes = [_outcome(testcase) for testcase in suite.findall("testcase")]
+        suite.set("tests", str(len(outcomes)))
+        for attribute, tag in (
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            suite.set(attribute, str(outcomes.count(tag)))
+
+    def _amend_case(self, testcase: Element, case: CaseResult) -> None:
+        declaration = self._controller.recorder.evals[case.eval].declaration
+        if (failure := testcase.find("failure")) is not None and case.status != "passed":
+            failure.tag = "error" if case.status == "errored" else "failure"
+            failure.set("message", _xml_text(headline(case, declaration)))
+        if case.scores:
+            lines = [f"scores: {scores_line(case, declaration.threshold)}"]
+            lines += reason_lines(case, _LONGEST_REASON)
+            if (out := testcase.find("system-out")) is None:
+                out = SubElement(testcase, "system-out")
+            out.text = _xml_text("\n".join(lines)) + "\n" + (out.text or "")
+
+
+def _take_tag(testcase: Element) -> str:
+    properties = testcase.find("properties")
+    if properties is None or properties[-1].get("name") != _TAG:
+        return ""
+    node_id = properties[-1].get("value", "")
+    del properties[-1]
+    if not len(properties):
+        testcase.remove(properties)
+    return node_id
+
+
+def _outcome(testcase: Element) -> str | None:
+    tags = {child.tag for child in testcase}
+    return next((tag for tag in ("failure", "error", "skipped") if tag in tags), None)
+
+
+def _add_gate(suite: Element, run: Run, showing_failure: set[str]) -> None:
+    shown = {
+        reason
+        for result in run.evals
+        if result.key in showing_failure
+        for reason in eval_reasons(run, result)
+    }
+    # An eval's own failing cases show its missed gate; nothing else does.
+    if run.gate.passed or (shown and set(run.gate.reasons) - set(run.problems) <= shown):
+        return
+    reasons = _xml_text("\n".join(run.gate.reasons))
+    testcase = SubElement(suite, "testcase", classname="pytest_evals", name="gate", time="0.000")
+    SubElement(testcase, "failure", message=reasons.partition("\n")[0]).text = reasons
+
+
+def _add_properties(suite: Element, run: Run) -> None:
+    if (properties := suite.find("properties")) is None:
+        suite.insert(0, properties := Element("properties"))
+    values = {"evals.run": run.uuid, "evals.gate": "passed" if run.gate.passed else "failed"}
+    for result in run.evals:
+        if result.pass_rate is not None:
+            values[f"{run.title(result)}.pass_rate"] = str(result.pass_rate)
+    for name, value in values.items():
+        SubElement(properties, "property", name=_xml_text(name), value=value)
+
+
+def _xml_text(text: str) -> str:
+    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

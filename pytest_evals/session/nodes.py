@@ -1,0 +1,166 @@
+"""The collection tree: an eval file, its Eval classes, and one item for each case."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.plan import Plan
+from pytest_evals.declare.rows import PlannedCase
+from pytest_evals.engine.tracebacks import format_error
+from pytest_evals.errors import DeclarationError
+from pytest_evals.results.node_ids import case_name
+from pytest_evals.session.fixtures import Fixtures
+
+if TYPE_CHECKING:
+    from pytest_evals.engine.work import Work
+    from pytest_evals.session.collection import Collection
+
+
+class EvalFile(pytest.Module):
+    collection: "Collection"
+    # In a file that pytest would not have looked at, `test_set()` is a dataset, not a test.
+    holds_tests = False
+
+    def _getobj(self) -> Any:
+        self.setup()
+        return super()._getobj()  # type: ignore[no-untyped-call]
+
+    def setup(self) -> None:
+        if self.config.getoption("importmode") != "importlib":
+            self.collection.siblings.prefer(self.path.parent)
+
+    def istestfunction(self, obj: object, name: str) -> bool:
+        return self.holds_tests and super().istestfunction(obj, name)
+
+    def istestclass(self, obj: object, name: str) -> bool:
+        return self.holds_tests and super().istestclass(obj, name)
+
+
+class EvalClass(pytest.Class):
+    collection: "Collection"
+    fixtures: Fixtures
+    # pytest builds a hook proxy on each use. Once every conftest.py is loaded, one will do.
+    settled_hooks: Any = None
+
+    def collect(self) -> Iterable[pytest.Item]:
+        self.add_marker("evals")
+        plans = self.collection.plans_of(self)
+        self._register_fixture_methods(plans[0].cls)
+        self.fixtures = Fixtures(self, plans[0], rescoring=self.collection.rescoring)
+        return [
+            CaseItem.from_parent(self, plan=plan, case=case)
+            for plan in plans
+            for case in plan.cases
+        ]
+
+    def _register_fixture_methods(self, cls: type[Eval]) -> None:
+        # pytest passes over a class that has a constructor.
+        self.obj = type(cls.__name__, (cls,), {"__init__": object.__init__, "__test__": True})
+        self._class = cls
+        try:
+            super().collect()
+        finally:
+            self.obj = cls
+
+    def newinstance(self) -> Eval:
+        return self._class()
+
+    def istestfunction(self, obj: object, name: str) -> bool:
+        return False
+
+    def istestclass(self, obj: object, name: str) -> bool:
+        return False
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], *_: Any) -> str:
+        error = excinfo.value
+        text = str(error) if isinstance(error, DeclarationError) else format_error(error)
+        return text if text.startswith(self.obj.__name__) else f"{self.name}: {text}"
+
+    def teardown(self) -> None:
+        self.fixtures.release()
+
+    @cached_property
+    def place(self) -> tuple[str, int]:
+        """The file, as reports name it, and the line."""
+        line = getattr(self.obj, "__firstlineno__", None)
+        if line is None:
+            line = _line_of_class(self.path.read_bytes(), self.obj.__name__)
+        return self.nodeid.partition("::")[0], line - 1
+
+
+def _line_of_class(source: bytes, name: str) -> int:
+    # inspect would parse the whole file, with any dataset that is written in it.
+    return source.count(b"\n", 0, max(0, source.find(f"class {name}(".encode()))) + 1
+
+
+class CaseItem(pytest.Item):
+    """It looks enough like a test method for fixtures and plugins to treat it as one."""
+
+    parent: EvalClass
+    originalname = "case"
+    # Set once the engine has the case, and dropped when pytest has its report.
+    work: "Work | None" = None
+    was_queued = False
+    was_run = False
+    # pytest-timeout's limit.
+    time_limit: float | None = None
+
+    def __init__(self, *, parent: EvalClass, plan: Plan, case: PlannedCase) -> None:
+        name = case_name(case.id, plan.variant)
+        super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}")
+        self.plan = plan
+        self.case = case
+
+    def setup(self) -> None:
+        self.parent.collection.runner.set_up(self)
+
+    def runtest(self) -> None:
+        __tracebackhide__ = True
+        self.parent.collection.runner.run(self)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+        return self.parent.collection.runner.describe_failure(self, excinfo.value)
+
+    # Called for a fixture's error. pytest's own form is slow, and shows arguments such as keys.
+    _repr_failure_py = repr_failure
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, self.parent.place[1], f"{self.parent.name}.{self.name}"
+
+    @cached_property
+    def location(self) -> tuple[str, int, str]:
+        return (self.parent.place[0], *self.reportinfo()[1:])
+
+    @property
+    def ihook(self) -> Any:
+        return self.parent.settled_hooks or super().ihook
+
+    @property
+    def _fixtureinfo(self) -> Any:
+        return self.parent.fixtures.info
+
+    @property
+    def fixturenames(self) -> list[str]:
+        return list(self.parent.fixtures.info.names_closure)
+
+    @property
+    def module(self) -> Any:
+        return self.parent.module
+
+    @property
+    def cls(self) -> type[Eval]:
+        return self.plan.cls
+
+    @cached_property
+    def instance(self) -> Eval:
+        return self.plan.instance()
+
+    @property
+    def function(self) -> Any:
+        uses_score = self.plan.score_fixtures and not self.plan.predict_fixtures
+        return self.plan.cls.score if uses_score else self.plan.cls.predict
+
+    obj = function

@@ -1,0 +1,81 @@
+"""Keeping what a case prints or logs with that case, while pytest is capturing for another."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pytest
+
+from pytest_evals.engine.work import Work, current_work
+
+
+class OutputRouter:
+    """pytest swaps `sys.stdout` at each phase of each item, and log handlers keep the stream they
+    were given. So it is the streams' `write` that is replaced, not the streams.
+    """
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._undo = ExitStack()
+        self._is_installed = False
+
+    def capture(self, work: Work) -> None:
+        """Call this while pytest is capturing."""
+        work.printed = {}
+        if not self._is_installed:
+            self._is_installed = True
+            self._route_streams()
+            self._route_logs()
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _route_streams(self) -> None:
+        manager = self._config.pluginmanager.get_plugin("capturemanager")
+        if manager is None or self._config.getoption("capture") in ("no", "tee-sys"):
+            return
+        self._route_current_streams()
+        with manager.global_and_fixture_disabled():
+            self._route_current_streams()
+
+    def _route_current_streams(self) -> None:
+        for name in ("stdout", "stderr"):
+            stream = getattr(sys, name)
+            with suppress(TypeError):  # A stream that takes no attributes.
+                vars(stream)["write"] = _routed(name, stream.write)
+                self._undo.callback(vars(stream).pop, "write", None)
+
+    def _route_logs(self) -> None:
+        plugin: Any = self._config.pluginmanager.get_plugin("logging-plugin")
+        if plugin is None:
+            return
+        handler = _CaseLog(plugin.log_level or logging.NOTSET)
+        handler.setFormatter(plugin.formatter)
+        logging.getLogger().addHandler(handler)
+        self._undo.callback(logging.getLogger().removeHandler, handler)
+        for theirs in (plugin.report_handler, plugin.caplog_handler):
+            theirs.addFilter(lambda record: _printed() is None)
+
+
+def _printed() -> dict[str, list[str]] | None:
+    work = current_work.get()
+    return None if work is None else work.printed
+
+
+def _routed(name: str, write: Callable[[str], int]) -> Callable[[str], int]:
+    def routed(text: str) -> int:
+        printed = _printed()
+        if printed is None or not isinstance(text, str):
+            return write(text)
+        printed.setdefault(name, []).append(text)
+        return len(text)
+
+    return routed
+
+
+class _CaseLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if (printed := _printed()) is not None:
+            printed.setdefault("log", []).append(f"{self.format(record)}\n")

@@ -1,0 +1,55 @@
+"""Putting the parts together for one `pytest --evals` process."""
+
+import pytest
+
+from pytest_evals.errors import EvalsError
+from pytest_evals.results.secrets import Secrets
+from pytest_evals.session.collection import Collection
+from pytest_evals.session.flags import read_flags
+from pytest_evals.session.running import CaseRunner
+
+
+def install(config: pytest.Config) -> None:
+    """A serial run has both a controller and a runner; under xdist each process has one."""
+    try:
+        flags = read_flags(config)
+    except EvalsError as error:
+        raise pytest.UsageError(str(error)) from None
+    secrets = Secrets()
+    register = config.pluginmanager.register
+    collection = Collection(config, flags, secrets)
+    register(collection, "evals-collection")
+    if hasattr(config, "workerinput"):
+        from pytest_evals.session.worker import ControllerLink
+
+        link = ControllerLink(config, collection)
+        link.runner = collection.runner = CaseRunner(config, link, secrets)
+        register(link, "evals-link")
+        register(link.runner, "evals-runner")
+        return
+    from pytest_evals.session.controller import Controller
+    from pytest_evals.session.terminal import Terminal
+
+    controller = Controller(config, flags, secrets, collection)
+    register(controller, "evals-recorder")
+    register(Terminal(config, controller), "evals-terminal")
+    if _is_distributed(config):
+        from pytest_evals.session.workers import Workers
+
+        controller.crew = Workers(config, controller)
+        register(controller.crew, "evals-workers")
+    else:
+        controller.crew = collection.runner = CaseRunner(config, controller, secrets)
+        register(controller.crew, "evals-runner")
+    if config.getoption("xmlpath", None):
+        from pytest_evals.session.junit import Junit
+
+        register(Junit(config, controller), "evals-junit")
+
+
+def _is_distributed(config: pytest.Config) -> bool:
+    return (
+        config.getoption("dist", "no") != "no"
+        and bool(config.getoption("tx", None))
+        and not config.getoption("collectonly")
+    )
