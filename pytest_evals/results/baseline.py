@@ -63,8 +63,13 @@ def _encode_eval(result: EvalResult) -> bytes:
         concurrency=1,
         code_digest="",
     )
-    lines = [msgspec.json.encode(_small_case(case), order="deterministic") for case in cases]
-    return _encode_ending_with(header, "cases", _lines(lines))
+    return _encode_ending_with(header, "cases", _lines(list(map(_encode_case, cases))))
+
+
+def _encode_case(case: CaseResult) -> bytes:
+    # The id goes first, where a reviewer looks for it.
+    fields = msgspec.to_builtins(_small_case(case), order="deterministic")
+    return msgspec.json.encode({"id": case.id} | fields)
 
 
 def _small_case(case: CaseResult) -> CaseResult:

@@ -99,7 +99,7 @@ def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence
 def shares_nothing(result: EvalResult) -> bool:
     """Whether the whole eval ran, and yet no case could be paired with the baseline's."""
     comparison = result.comparison
-    whole = result.total - result.skipped >= max(1, result.available)
+    whole = result.total >= result.available and result.total > result.skipped
     return comparison is not None and not comparison.paired and whole
 
 

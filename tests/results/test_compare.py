@@ -93,6 +93,7 @@ def test_a_rule_without_a_baseline_fails():
 def test_all_cases_edited_is_an_error_unless_narrowed():
     edited = [case(0, digest="x")]
     assert "no case is in common" in against("P", result(edited)).gate.reasons[0]
+    assert not against("PS", result([*edited, case(1, "S")]), "any").gate.passed
     assert against("PP", result(edited, fields={"available": 2})).gate.passed
 
 
