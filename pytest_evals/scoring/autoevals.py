@@ -25,12 +25,12 @@ def is_scorer(scorer: Any) -> bool:
 def bind(declared: Any) -> BoundScorer:
     scorer = _instance_of(declared) if isinstance(declared, type) else declared
     fixed = scorer._partial_args() if has(scorer, "_partial_args") else {}
+    readable = [name for name in _EXTRA_FIELDS if name not in fixed]
     is_async = _has_async_client(scorer)
     evaluate = scorer.eval_async if is_async else scorer.eval
 
     def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
-        extras = {name: case[name] for name in _EXTRA_FIELDS if case and name in case}
-        extras = {name: value for name, value in extras.items() if name not in fixed}
+        extras = {name: case[name] for name in readable if case is not None and name in case}
         if input is not None:
             extras["input"] = input
         # It calls str() on what it gets, which must be neither None nor an object.
@@ -67,9 +67,10 @@ def _has_async_client(scorer: Any) -> bool:
     shared = getattr(sys.modules.get("autoevals.oai"), "_client_var", None)
     if client is None and shared is not None and hasattr(scorer, "client"):
         client = shared.get(None)
-    if getattr(client, "is_async", False):
-        return True
-    return any(base.__name__.startswith("Async") for base in type(client).__mro__)
+    inner = getattr(client, "openai", client)  # Its own LLMClient wraps the SDK's.
+    return bool(getattr(client, "is_async", False)) or any(
+        base.__name__.startswith("Async") for base in type(inner).__mro__
+    )
 
 
 def _description(scorer: Any, fixed: dict[str, Any]) -> str:

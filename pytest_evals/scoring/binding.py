@@ -60,7 +60,8 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     # Imported here because it imports `inspect`, which built-in scorers can do without.
     from pytest_evals.scoring.parameters import arguments_for
 
-    wants_run = any(getattr(f, "wants_run", False) is True for f in (scorer, _unwrapped(scorer)))
+    layers = (scorer, _unwrapped(scorer), getattr(scorer, "__wrapped__", None))
+    wants_run = any(getattr(layer, "wants_run", False) for layer in layers)
     positional, keywords = arguments_for(scorer, wants_run)
 
     def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:

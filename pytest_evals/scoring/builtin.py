@@ -40,7 +40,10 @@ class Scorer:
         return self.bound.call(as_run(output), expected, input, case)
 
     def __repr__(self) -> str:
-        return self.bound.description
+        try:
+            return self.bound.description
+        except DeclarationError as error:
+            return f"<scorer declared wrongly: {error}>"
 
 
 def as_run(value: Any) -> "AgentRun":

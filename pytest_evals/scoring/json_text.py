@@ -14,15 +14,15 @@ class NotJSON(ValueError):
 def parse_json(text: str) -> Any:
     """The whole text, or else its only fenced block, as plain data."""
     try:
-        return _parse(text)
+        return parse_bare_json(text)
     except NotJSON:
         block = _only_fenced_block(text)
         if block is None:
             raise
-    return _parse(block)
+    return parse_bare_json(block)
 
 
-def _parse(text: str) -> Any:
+def parse_bare_json(text: str) -> Any:
     import json
 
     try:

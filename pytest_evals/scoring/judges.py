@@ -177,12 +177,20 @@ def _prompt(sections: dict[str, str], scale: Scale) -> str:
     return prompt.encode(errors="replace").decode()
 
 
+def _raw_text(reply: Any) -> str:
+    import json
+
+    return (
+        json.dumps(reply, ensure_ascii=False) if isinstance(reply, dict | list) else text_of(reply)
+    )
+
+
 def _ask(target: "Target", prompt: str, scale: Scale) -> Calls:
     run = as_run((yield target.call(prompt)))
     if run.error is not None:
         raise ScorerError(f"The judge reported an error: {run.error}")
     reply = as_data(run.output)
-    raw = run.output if type(run.output) is str else text_of(reply)
+    raw = run.output if type(run.output) is str else _raw_text(reply)
     value = read_score(reply, scale)
     if value is None:
         reason = f"unreadable reply, not one score from {scale[0]} to {scale[1]}: {shown(raw)}"

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from decimal import Context, Decimal
 
 _NUMBER = r"""
-    (?=[-−–.\d])
+    \d (?<=[A-Za-z]\d) \d*+ (?:\.\d++)*+  # Digits in a name, as in CO2, are passed over.
+  | (?=[-−–.\d])
     (?:
         # After a word, a number or a bracket, a dash joins or subtracts.
         (?<![A-Za-z\d)\]%−–-]) (?P<minus>[-−–]) (?:\\?[$€£¥₹][ ]?)?
     )?
-    (?<![A-Za-z\d])  # Digits inside a name, as in CO2, are no number.
+    (?<![A-Za-z\d])
     (?P<digits>
         (?:
             [1-9]\d{0,2} (?: (?:,|\{,\}|[\u2009\u202f]) \d{3} (?!\d) )++ (?:\.\d++)?
@@ -79,6 +80,7 @@ def read_numbers(text: str) -> list[str]:
     return [
         ("-" if minus else "") + (digits if digits.isdigit() else digits.translate(_PLAIN_SPELLING))
         for minus, digits in _number_pattern().findall(text)
+        if digits
     ]
 
 

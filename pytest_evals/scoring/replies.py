@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any, TypeAlias
 
-from pytest_evals.scoring.json_text import NotJSON, parse_json
+from pytest_evals.scoring.json_text import NotJSON, parse_bare_json, parse_json
 from pytest_evals.scoring.values import text_of
 
 Scale: TypeAlias = tuple[float, float]
@@ -35,10 +35,12 @@ def read_score(reply: Any, scale: Scale) -> float | None:
     if not isinstance(reply, str):
         return None
     text = _without_thinking(reply.strip())
-    if text.endswith(("}", "```")) and (ending := _final_object(text)) is not None:
-        before, members = ending
-        return _unless_contradicted(_from_object(members, scale), _lines(before), scale)
-    return _from_lines(_lines(text), scale)
+    if (ending := _final_object(text)) is None:
+        return _from_lines(_lines(text), scale)
+    before, members = ending
+    if '"score"' in before.lower():
+        return None
+    return _unless_contradicted(_from_object(members, scale), _lines(before), scale)
 
 
 def _without_thinking(text: str) -> str:
@@ -49,14 +51,20 @@ def _without_thinking(text: str) -> str:
 
 
 def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
-    """The JSON object that the text ends with, and what comes before it."""
-    for start in dict.fromkeys((0, text.rfind("\n{") + 1)):
+    """What comes before the JSON object that the text ends with, and that object."""
+    if text.endswith("```"):
+        parse, starts = parse_json, {text.find("```")}
+    elif text.endswith("}"):
+        parse, starts = parse_bare_json, {0, text.rfind("\n{") + 1}
+    else:
+        return None
+    for start in sorted(starts):
         try:
-            value = parse_json(text[start:])
+            value = parse(text[start:])
         except NotJSON:
             continue
         if isinstance(value, dict):
-            return text[: start or max(text.find("```"), 0)], value
+            return text[:start], value
     return None
 
 
@@ -152,6 +160,6 @@ def read_reason(reply: Any) -> str:
         keys = ("reason", "reasoning", "rationale", "explanation", "comment")
         return next((text_of(reply[key]) for key in keys if key in reply), "")
     text = _without_thinking(text_of(reply).strip()).strip()
-    if text.startswith(("{", "```")) and (ending := _final_object(text)) is not None:
-        return read_reason(ending[1])
+    if (ending := _final_object(text)) is not None:
+        return read_reason(ending[1]) or ending[0].strip()
     return "" if _statement(_plain(text)) else text

@@ -88,16 +88,15 @@ def json_schema(schema_or_model: Any) -> Scorer:
     """The output, as data or as JSON text, is valid. The reason names a fault if it is not.
 
     Takes a JSON Schema, which needs the jsonschema library; a pydantic model, which validates by
-    its own rules; or a dataclass, TypedDict or Struct. Text that is not JSON scores 0, whatever
-    the schema. `format` is not checked, and a `$ref` to a URL is an error: nothing is fetched.
+    its own rules; or a dataclass, TypedDict or Struct. None, or text that is not JSON, scores 0
+    whatever the schema. `format` is not checked. A `$ref` to a URL is an error, never a download.
     """
     find_fault, description = _validator(schema_or_model)
 
     def rule(output: Any, expected: Any) -> float:
-        if isinstance(schema_or_model, type) and type(output) is schema_or_model:
-            if hasattr(output, "model_validate_json"):
-                return True  # Its dump need not validate again, as with aliases.
-        data = as_data(output)
+        if type(output) is schema_or_model and hasattr(output, "model_validate_json"):
+            return True  # Validated already. With aliases, its dump would not be valid.
+        data = "" if output is None else as_data(output)
         try:
             fault = find_fault(parse_json(data) if isinstance(data, str) else data)
         except NotJSON as error:
@@ -122,7 +121,7 @@ def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
 def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
     try:
         import jsonschema
-        import referencing
+        import referencing.exceptions
     except ImportError:
         raise DeclarationError(
             "json_schema needs the jsonschema library for a schema: pip install jsonschema"
@@ -138,7 +137,13 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
     validator = kind(as_data(schema), registry=referencing.Registry())
 
     def find_fault(data: Any) -> str | None:
-        error = next(validator.iter_errors(data), None)
+        try:
+            error = next(validator.iter_errors(data), None)
+        except referencing.exceptions.Unresolvable as failure:
+            raise ScorerError(
+                f"The schema refers to {shown(failure.ref)}, which is not part of it. "
+                "Nothing is fetched, so put that schema under $defs."
+            ) from None
         return None if error is None else f"{error.json_path}: {error.message}"
 
     return find_fault
@@ -170,8 +175,7 @@ def _type_validator(kind: type) -> Callable[[Any], str | None]:
             return str(error)
         return None
 
-    known = not isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType)
-    if not known:
+    if isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType):
         raise DeclarationError(
             f"json_schema: {kind.__name__} does not describe JSON. "
             "Give a JSON Schema as a dict, a pydantic model or a dataclass."

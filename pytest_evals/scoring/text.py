@@ -30,13 +30,19 @@ def exact_match(output: Any, expected: Any) -> float:
     """
     if type(output) is str and type(expected) is str:
         return nfc(output).strip() == nfc(expected).strip()
-    return _same(as_data(output), as_data(expected))
+    return _same(_data(output, expected), _data(expected, output))
 
 
 @comparison
 def iexact_match(output: Any, expected: Any) -> float:
     """As `exact_match`, ignoring case: "STRASSE" matches "Straße". Accents still count."""
-    return _same(_case_folded(as_data(output)), _case_folded(as_data(expected)))
+    return _same(_case_folded(_data(output, expected)), _case_folded(_data(expected, output)))
+
+
+def _data(value: Any, other: Any) -> Any:
+    """Against text, a Decimal keeps the zeros that it was written with."""
+    is_decimal = type(value).__module__ == "decimal"
+    return str(value) if is_decimal and isinstance(other, str) else as_data(value)
 
 
 def _same(got: Any, wanted: Any) -> float:

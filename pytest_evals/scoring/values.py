@@ -9,6 +9,10 @@ from unicodedata import normalize
 from pytest_evals.limits import MAX_DEPTH
 from pytest_evals.scoring.score import ScorerError, shown
 
+SEVERAL_REFERENCES = (
+    "The reference is a list. If it holds several right answers, wrap the scorer in best_of(...)."
+)
+
 
 def nfc(text: str) -> str:
     if text.isascii():
@@ -86,52 +90,37 @@ def _simpler(value: Any) -> Any:
 
 
 def _from_object(value: Any) -> Any:
-    import os
     from numbers import Number
 
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
         return float(str(value))  # Widening would turn 0.1 into 0.10000000149.
-    if kind.__module__ == "numpy" and getattr(value, "ndim", 0):
+    if kind.__module__ == "numpy" and value.shape:
         return list(value)
-    for method in ("model_dump", "tolist", "to_dict"):
+    for method in ("model_dump", "tolist", "to_dict", "isoformat", "__fspath__"):
         if hasattr(kind, method):
             return getattr(value, method)()
-    number: Any = value
-    if isinstance(value, Number) and hasattr(value, "__float__"):
-        return int(number) if str(number).lstrip("-").isdigit() else float(number)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return _from_record(value)
+    if hasattr(kind, "__float__") and issubclass(kind, Number):
+        return int(value) if str(value).lstrip("-").isdigit() else float(value)
+    if kind.__module__ in ("uuid", "ipaddress"):
+        return str(value)
+    return {name: getattr(value, name) for name in _field_names(value)}
 
 
-def _from_record(value: Any) -> Any:
-    from decimal import Decimal
+def _field_names(record: Any) -> list[str]:
+    kind = type(record)
+    if hasattr(kind, "__dataclass_fields__"):
+        from dataclasses import fields
 
-    import msgspec
-
-    try:
-        # Dataclasses, attrs classes, Structs, dates and UUIDs.
-        return msgspec.to_builtins(value, builtin_types=(bytes, Decimal), enc_hook=_nested(value))
-    except TypeError:
-        raise ScorerError(
-            f"Cannot score {shown(value)}: it is neither text nor data. Give text, a number, "
-            "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
-        ) from None
-
-
-def _nested(outer: Any) -> Any:
-    def convert(value: Any) -> Any:
-        if value is outer:
-            raise TypeError
-        return as_data(value)
-
-    return convert
-
-
-SEVERAL_REFERENCES = (
-    "The reference is a list. If it holds several right answers, wrap the scorer in best_of(...)."
-)
+        return [field.name for field in fields(record)]
+    if hasattr(kind, "__attrs_attrs__"):
+        return [field.name for field in kind.__attrs_attrs__]
+    if hasattr(kind, "__struct_fields__"):
+        return list(kind.__struct_fields__)
+    raise ScorerError(
+        f"Cannot score {shown(record)}: it is neither text nor data. Give text, a number, "
+        "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
+    )
 
 
 def one_reference(expected: Any, output: Any = None) -> str:

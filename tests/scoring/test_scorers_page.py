@@ -1,0 +1,49 @@
+import json
+
+import pytest
+from doc_blocks import blocks
+
+READS_THE_PROMPT = """
+import re
+
+def ask_model(prompt):
+    reference, answer = re.findall(r"<(?:reference|answer)-\\w+>\\n(.*)", prompt)
+    return f"I compared them. Score: {int(reference in answer)}"
+"""
+
+
+@pytest.fixture
+def run_example(pytester):
+    for name, code in blocks("scorers.md"):
+        (pytester.path / name).write_text(code, encoding="utf-8")
+
+    def run(name):
+        flags = ["-p", "no:randomly", "--evals", "--eval-json=run.json"]
+        outcome = pytester.runpytest_subprocess(*flags, name)
+        [result] = json.loads((pytester.path / "run.json").read_bytes())["evals"]
+        return outcome.ret, result
+
+    return run
+
+
+def test_the_first_example(run_example):
+    exit_code, result = run_example("evals.py")
+    assert exit_code == 0
+    assert result["mean_scores"] == {"f1": 1, "tries": 1, "brief": 1}
+    assert result["cases"][0]["reasons"] == {"brief": "8 characters"}
+
+
+@pytest.mark.parametrize(
+    ("model", "exit_code", "pass_rate", "kappa"),
+    [(READS_THE_PROMPT, 0, 1, 1), ("ask_model = lambda prompt: '1'", 1, 0.9, 0)],
+    ids=["careful", "approves everything"],
+)
+def test_checking_a_judge(pytester, run_example, model, exit_code, pass_rate, kappa):
+    rows = [{"question": f"{n} + {n}?", "reference": str(2 * n)} for n in range(10)]
+    rows = [row | {"answer": f"It is {row['reference']}.", "label": "right"} for row in rows]
+    rows[3] |= {"answer": "It is 7.", "label": "wrong"}
+    pytester.makefile(".jsonl", labelled="\n".join(map(json.dumps, rows)))
+    pytester.makepyfile(models=model)
+    code, result = run_example("judge_evals.py")
+    assert (code, result["pass_rate"]) == (exit_code, pass_rate)
+    assert result["metrics"]["cohen_kappa"] == pytest.approx(kappa)
