@@ -6,6 +6,7 @@ from typing import Any
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
 from pytest_evals.results.records import CaseResult, Declaration, Trial
+from pytest_evals.results.threshold import reaches
 
 _LONGEST_VALUE = 500
 _LONGEST_TRACEBACK = 8000
@@ -53,11 +54,12 @@ def headline(case: Trial, declaration: Declaration) -> str:
 
 def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
     threshold = declaration.threshold
-    lowest_pass = threshold - 1e-9
     mean = sum(scores.values()) / len(scores) if scores else threshold
-    if mean < lowest_pass:
+    if not reaches(mean, threshold):
         subject, value = ("mean score" if len(scores) > 1 else "the score"), mean
-    elif low := [name for name in declaration.required if scores.get(name, 1) < lowest_pass]:
+    elif low := [
+        name for name in declaration.required if not reaches(scores.get(name, 1), threshold)
+    ]:
         subject, value = f"required score {one_line(low[0])}", scores[low[0]]
     else:
         return "decide() failed the case"

@@ -17,10 +17,11 @@ _MOST_FAILURES = 30
 _MARKS = {"passed": "✅", "failed": "❌", "deferred": "⏳"}
 _CUT = "*The rest is left out to fit a comment. The HTML report has everything.*"
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$!#]|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKUP = re.compile(r"[\\`*_\[\]<|~&$#]|^[-+=>]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](\s|$))")
 # GitHub finds mentions, references, emoji and links in the rendered text, where a backslash
 # no longer shields them. An invisible word joiner does.
-_LINKED = re.compile(r"@|#(?=\w)|:(?=\S)|www(?=\.)|gh(?=-\d)", re.IGNORECASE)
+_LINKED = re.compile(r"@|#(?=\w)|:(?=//|[\w+-]+:)|www(?=\.)|gh(?=-\d)", re.IGNORECASE)
 
 
 def render_markdown(run: Run, baseline: Run | None = None) -> str:
@@ -36,7 +37,8 @@ def render_markdown(run: Run, baseline: Run | None = None) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _LINKED.sub("\\g<0>\u2060", text.strip()))
+    unlinked = _LINKED.sub("\\g<0>\u2060", text.strip())
+    return _LIST_NUMBER.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", unlinked))
 
 
 def _lines(run: Run, baseline: Run | None) -> Iterator[str]:
@@ -64,7 +66,7 @@ def _eval_lines(variants: Variants) -> Iterator[str]:
     for result in variants:
         for title, lines in wording.comparisons(result):
             yield from (f"**{_escaped(title)}**", "", *_bullets(lines))
-    for table in tables.eval_tables(variants, widest_matrix=140):
+    for table in tables.eval_tables(variants, widest=140):
         yield from _table(table)
     yield from _bullets(wording.notes(variants))
 

@@ -18,7 +18,7 @@ def render(run: Run) -> str:
     if run.evals:
         parts.append(_table(tables.counts_table(run, run.evals, titled=True)))
     for variants in tables.by_eval(run):
-        parts += map(_table, tables.eval_tables(variants, widest_matrix=140))
+        parts += map(_table, tables.eval_tables(variants, widest=140))
         compared = [each for result in variants for each in wording.comparisons(result)]
         parts.append(_list(wording.notes(variants)))
         parts += (f"<p>{escape(title)}</p>{_list(lines)}" for title, lines in compared)

@@ -44,12 +44,12 @@ def label(value: object) -> str:
     return one_line(value, _LONGEST_LABEL)
 
 
-def eval_tables(variants: Variants, *, widest_matrix: int) -> list[Table]:
-    tables = [figures_table(variants), repeats_table(variants)]
+def eval_tables(variants: Variants, *, widest: int) -> list[Table]:
+    tables = [figures_table(variants, widest), repeats_table(variants)]
     tables += [groups_table(variants, field) for field in group_fields(variants)]
     for result in variants:
         if found := confusion(result):
-            tables.append(confusion_table(result, found, widest_matrix))
+            tables.append(confusion_table(result, found, widest))
     return [table for table in tables if table.rows]
 
 
@@ -78,13 +78,19 @@ def scorer_names(variants: Variants) -> list[str]:
     return _union([*result.declaration.scorers, *result.mean_scores] for result in variants)
 
 
-def figures_table(variants: Variants) -> Table:
+def figures_table(variants: Variants, widest: int) -> Table:
+    """Variants go side by side if that fits in `widest` characters, or else one under another."""
     rows = [
         [label(name), *(wording.mean_score(result, name) for result in variants)]
         for name in scorer_names(variants)
     ]
     rows += metrics_table(variants).rows + spending_table(variants).rows
-    return Table(["score or metric", *_headers(variants, "value")], rows, len(variants) + 1)
+    headers = ["score or metric", *_headers(variants, "value")]
+    width = sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True))
+    if width <= widest or len(variants) == 1:
+        return Table(headers, rows, len(headers))
+    stacked = [[row[0], *pair] for row in rows for pair in zip(headers[1:], row[1:], strict=True)]
+    return Table([headers[0], "variant", "value"], stacked, 3)
 
 
 def metrics_table(variants: Variants) -> Table:

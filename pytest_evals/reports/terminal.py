@@ -38,7 +38,7 @@ def render_run(
     paint = Paint(color)
     blocks = _failure_blocks(run, baseline, paint, show_failures)
     for variants in tables.by_eval(run):
-        blocks += _eval_blocks(run, variants, paint)
+        blocks += _eval_blocks(run, variants, paint, show_failures)
     ending = [*wording.missing_evals(run, baseline), *_verdict_lines(run, paint)]
     if path is not None:
         ending.append(f"Run {wording.run_label(run)} is stored in {printable(os.fspath(path))}")
@@ -115,18 +115,18 @@ def _failure_blocks(run: Run, baseline: Run | None, paint: Paint, full: bool) ->
     return blocks
 
 
-def _eval_blocks(run: Run, variants: Variants, paint: Paint) -> Iterator[str]:
+def _eval_blocks(run: Run, variants: Variants, paint: Paint, full: bool) -> Iterator[str]:
     first = variants[0]
     heading = f"{paint(one_line(first.name), 'bold')}  {paint(one_line(first.file), 'dim')}"
     about = wording.description(first)
     yield f"{heading}\n{one_line(about, _WIDTH)}" if about else heading
     counts = tables.counts_table(run, variants)
-    for table in (counts, *tables.eval_tables(variants, widest_matrix=_WIDTH)):
+    for table in (counts, *tables.eval_tables(variants, widest=_WIDTH)):
         yield textwrap.indent(_drawn(table), "  ")
     if notes := wording.notes(variants):
         yield "\n".join(f"  {paint(note, 'yellow')}" for note in notes)
     for result in variants:
-        for title, lines in wording.comparisons(result):
+        for title, lines in wording.comparisons(result, every_id=full):
             yield textwrap.indent(_titled(f"{title}:", lines), "  ")
 
 

@@ -12,7 +12,7 @@ from pytest_evals.results.records import Comparison, EvalResult, Run
 _TESTS = {"mcnemar": "exact McNemar", "sign-flip": "sign-flip test"}
 _USAGE_GAPS = {"trials_without_usage": "target", "trials_without_judge_usage": "judge"}
 _LONGEST_REASON = 1000
-_IDS_LISTED = 8
+_IDS_LISTED = 5
 
 
 def short_id(uuid: str) -> str:
@@ -168,11 +168,19 @@ def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[
     """A comparison, most important first."""
     before = figures.percent(comparison.before, (comparison.after,))
     after = figures.percent(comparison.after, (comparison.before,))
-    lines = [
-        f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed; "
-        f"pass rate {before} -> {after} on {counted(comparison.paired, 'paired case')}",
-        paired_test(comparison),
+    rates = f"; pass rate {before} -> {after}" if comparison.paired else ""
+    flipped = {"broke": comparison.broke, "fixed": comparison.fixed}
+    return [
+        f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed{rates} "
+        f"on {counted(comparison.paired, 'paired case')}",
+        *(f"{kind}: {id_list(ids, every_id=every_id)}" for kind, ids in flipped.items() if ids),
+        *evidence_lines(comparison, every_id=every_id),
     ]
+
+
+def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
+    """Whether the change is more than noise, what may have caused it, and what was left out."""
+    lines = [paired_test(comparison)]
     if comparison.too_small:
         lines.append("too few paired cases to tell a real drop from noise")
     for name, moved in comparison.score_changes.items():
@@ -191,7 +199,7 @@ def comparisons(result: EvalResult, *, every_id: bool = False) -> list[tuple[str
     found = []
     if against := result.variant_comparison:
         title = f"{one_line(result.variant)} against {one_line(against.against)}"
-        found.append((title, comparison_lines(against)))
+        found.append((title, comparison_lines(against, every_id=every_id)))
     if against := result.comparison:
         subject = "Against" if result.variant is None else f"{one_line(result.variant)} against"
         title = f"{subject} baseline {short_id(against.against)}"

@@ -23,6 +23,7 @@ class Bin(NamedTuple):
     height: float
     title: str
     low: bool = False
+    label: str = ""
 
 
 class Histogram(NamedTuple):
@@ -55,6 +56,7 @@ def scores(result: EvalResult, name: str) -> Histogram:
             key = (index, not reaches(value, threshold))
             counts[key] = counts.get(key, 0) + 1
     tallest = max(counts.values(), default=1)
+    filled = {index for index, _ in counts}
     bins = []
     for (index, low), count in sorted(counts.items()):
         start, end = index / _SCORE_BINS, (index + 1) / _SCORE_BINS
@@ -63,10 +65,19 @@ def scores(result: EvalResult, name: str) -> Histogram:
         left = start + width if split and not low else start
         if split:
             start, end = (start, threshold) if low else (threshold, end)
-        span = f"{figures.number(start)} to {figures.number(end)}"
-        title = f"{figures.counted(count, 'case')} from {span}{', below the threshold' * low}"
-        bins.append(Bin(left, width, count / tallest, title, low))
+        span = f"from {figures.number(start)} to" if start < end else "at"
+        title = f"{figures.counted(count, 'case')} {span} {figures.number(end)}"
+        title += ", below the threshold" * low
+        # Next to another bar, a count that takes several digits would run into its neighbour's.
+        crowded = split or not filled.isdisjoint((index - 1, index + 1))
+        label = "" if crowded and tallest > 9 else f"{count:,}"
+        bins.append(Bin(left, width, _height(count, tallest), title, low, label))
     return Histogram(bins, [(0, "0"), (0.5, "0.5"), (1, "1")], threshold)
+
+
+def _height(count: int, tallest: int) -> float:
+    # One case among thousands is still to be seen.
+    return max(count / tallest, 0.04)
 
 
 def latencies(variants: Variants) -> list[Histogram]:
@@ -106,7 +117,7 @@ def _even_bins(values: Sequence[float], top: float, write: Callable[[float], str
         Bin(
             index * width,
             width,
-            count / max(counts),
+            _height(count, max(counts)),
             f"{figures.counted(count, 'trial')} from {write(index * width * top)}",
         )
         for index, count in enumerate(counts)

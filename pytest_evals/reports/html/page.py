@@ -56,7 +56,7 @@ def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = 
 
 
 def _excerpt(value: Any) -> str:
-    return one_line(" ".join(as_text(value).split()), 130)
+    return one_line(" ".join(as_text(value).split()), 110)
 
 
 def _link(**view: str) -> str:

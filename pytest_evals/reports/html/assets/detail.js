@@ -62,12 +62,15 @@ function answer(output, expected) {
     const [title, text] = output === undefined ? ["Reference", expected] : ["Output", output];
     return text === undefined ? null : part(title, block(text));
   }
-  const [given, wanted] = markDifferences(output, expected);
+  // Of a long answer to a short reference, nearly all differs; what matches is the news.
+  const finding = output.length > 100 && output.length > 5 * expected.length;
+  const [given, wanted] = markDifferences(output, expected, finding);
+  const legend = finding ? "boxed: also in the reference" : "dotted: not in the reference";
   const marked = (nodes, text) => nodes.some((node) => node.tagName) && hint(text);
   return element(
     "div",
     { className: "pair answer" },
-    part(["Output", marked(given, "dotted: not in the reference")], block(given)),
+    part(["Output", marked(given, legend)], block(given)),
     part(["Reference", marked(wanted, "underlined: not in the output")], block(wanted)),
   );
 }

@@ -5,13 +5,16 @@ const LARGEST_ALIGNMENT = 9_000_000;
 const isSpace = (token) => !token.trim();
 
 // Two texts as lists of nodes, with what only the left has in `del` and only the right in `ins`.
-function markDifferences(left, right) {
+// With `finding`, the left is marked the other way round: what it shares is in `mark`.
+function markDifferences(left, right, finding = false) {
   const sides = [left, right].map((text) => text.match(TOKEN) ?? []);
   const words = sides.map((tokens) => tokens.filter((token) => !isSpace(token)));
   // Spacing is marked only where it is the whole difference.
   const spacing = words[0].join(" ") === words[1].join(" ");
   const shared = sharedTokens(...(spacing ? sides : words));
-  return ["del", "ins"].map((tag, side) => markedNodes(sides[side], shared[side], spacing, tag));
+  if (finding) shared[0] = shared[0].map((flag) => 1 - flag);
+  const tags = [finding ? "mark" : "del", "ins"];
+  return tags.map((tag, side) => markedNodes(sides[side], shared[side], spacing, tag));
 }
 
 // For each side, a flag for each token that is in the longest common subsequence.
