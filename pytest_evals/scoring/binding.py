@@ -77,4 +77,5 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
         describe_function(scorer),
         is_async=is_async(scorer),
         wants_run=wants_run,
+        users_code=(scorer,),
     )

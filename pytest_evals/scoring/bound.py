@@ -23,3 +23,5 @@ class BoundScorer(NamedTuple):
     wants_run: bool = False
     # The fields of a case that it reads.
     fields: tuple[str, ...] = ()
+    # The user's own functions and agents that it calls, however deeply they are wrapped.
+    users_code: tuple[Any, ...] = ()

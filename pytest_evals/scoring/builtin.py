@@ -1,8 +1,8 @@
 """What the built-in scorers share: they are called directly, and they describe themselves."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.bound import BoundScorer
@@ -86,8 +86,17 @@ def factory(example: str) -> Callable[[Function], Function]:
     """Marks a function that makes a scorer, with a call to show to whoever forgets to call it."""
 
     def mark(function: Function) -> Function:
-        vars(function)["factory_example"] = f"{function.__name__}({example})"
-        return function
+        @wraps(function)
+        def make(*arguments: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            try:
+                return function(*arguments, **options)
+            except DeclarationError as error:
+                # The fault is in the caller's line, so pytest is to show no frame of ours.
+                raise error.with_traceback(None) from None
+
+        vars(make)["factory_example"] = f"{function.__name__}({example})"
+        return cast(Function, make)
 
     return mark
 

@@ -130,6 +130,7 @@ def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer
             is_async=target.is_async,
             needs_expected=question.needs_reference,
             fields=() if question.context_field is None else (question.context_field,),
+            users_code=(agent,),
         )
 
     return Scorer(bind)

@@ -106,9 +106,10 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
         require_reference(expected, description)
         return drive(_compare_embeddings(embed, run.output, expected), asynchronous)
 
-    return Scorer(
-        lambda: BoundScorer(call, description, is_async=asynchronous, needs_expected=True)
+    bound = BoundScorer(
+        call, description, is_async=asynchronous, needs_expected=True, users_code=(embed,)
     )
+    return Scorer(lambda: bound)
 
 
 def _compare_embeddings(embed: Callable[[str], Any], output: Any, expected: Any) -> Calls:

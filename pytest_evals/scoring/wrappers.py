@@ -72,9 +72,12 @@ def _with_judgements(best: Any, judged: list[Score]) -> Score:
     # The reply that could not be read might have been the best.
     unread = next((s for s in judged if s.unreadable), None) if score_value(best) < 1 else None
     source = best if unread is None else unread
+    reason = getattr(best, "reason", "")
+    if unread is not None and unread is not best:
+        reason = f"{reason} For another reference: {unread.reason}".lstrip()
     return Score(
         best,
-        getattr(source, "reason", ""),
+        reason,
         reply=getattr(source, "reply", None),
         unreadable=unread is not None,
         usage=_total_usage(judged),

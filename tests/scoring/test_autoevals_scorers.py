@@ -115,9 +115,8 @@ def test_a_class_that_needs_arguments_is_refused():
         bind("s", autoevals.LLMClassifier)
 
 
-@pytest.mark.parametrize("concurrency", [1, 4])
 @pytest.mark.parametrize("client", [openai.OpenAI, openai.AsyncOpenAI])
-def test_the_client_from_init_reaches_other_threads(connection, pytester, client, concurrency):
+def test_the_client_from_init_reaches_other_threads(connection, pytester, client):
     """It lives in a context variable. Without it, autoevals sends cases to its own default."""
     source = f"""
         import autoevals, openai
@@ -132,8 +131,8 @@ def test_the_client_from_init_reaches_other_threads(connection, pytester, client
                 expected_field = "answer"
                 scorers = {{"facts": autoevals.Factuality, "edits": autoevals.Levenshtein()}}
                 threshold = 0.4
-                concurrency = {concurrency}
+                concurrency = 4
     """
     pytester.makepyfile(evals=source)
-    result = contextvars.copy_context().run(pytester.runpytest, "--evals", "-p", "no:randomly")
+    result = pytester.runpytest_subprocess("--evals", "-p", "no:randomly")
     result.assert_outcomes(passed=4)

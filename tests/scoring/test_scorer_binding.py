@@ -4,6 +4,7 @@ import inspect
 import operator
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,6 +138,13 @@ def test_what_the_engine_is_told():
     assert traits(correctness(passes_on)) == traits(best_of(llm_judge(passes_on))) == (False, True)
     assert traits(llm_judge(passes_on)) == traits(passes_on(exact_match)) == (False, False)
     assert bind("s", extract("(.)", faithfulness(passes_on))).fields == ("context",)
+    assert bind("s", best_of(extract("(.)", operator.eq))).users_code == (operator.eq,)
+
+
+def test_a_bad_option_is_shown_without_our_frames():
+    with pytest.raises(DeclarationError) as caught:
+        numeric_close(pick="middle")
+    assert [entry.path.name for entry in caught.traceback.filter(caught)] == [Path(__file__).name]
 
 
 @pytest.mark.parametrize(
