@@ -13,7 +13,8 @@ from pytest_evals.declare.readers.text import Text
 from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_ROW_BYTES
 
-_SAMPLE_CHARACTERS = 256 * 1024
+_SAMPLE_LINES = 500
+_SAMPLE_BYTES = 256 * 1024
 
 
 class _Layout(NamedTuple):
@@ -58,12 +59,11 @@ def _lines(file: DataFile, layout: _Layout) -> Iterator[Line]:
 
 
 def _layout(file: DataFile) -> _Layout:
-    with Text(file) as text:
-        sample = text.read(_SAMPLE_CHARACTERS).split("\n")
+    sample = _first_lines(file)
     # Excel's way to name the delimiter.
-    named = re.fullmatch(r'"?sep=([^"])"?', sample[0])
+    named = re.fullmatch(r'"?sep=([^"])"?\n', sample[0]) if sample else None
     skipped = file.header_row - 1 if file.header_row else int(bool(named))
-    sample = [f"{line}\n" for line in sample[skipped:] if line.strip()][: 10 * SAMPLE_ROWS]
+    sample = list(dropwhile(str.isspace, sample[skipped:]))
     # The extension's own delimiter comes first, and so wins a tie.
     usual = "\t,;" if file.suffix == ".tsv" else ",;\t"
     delimiters = file.delimiter or (named[1] if named else usual)
@@ -72,6 +72,17 @@ def _layout(file: DataFile) -> _Layout:
     later_names = filled(tables[delimiter][0][1:]) if tables[delimiter] else []
     spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
     return _Layout(delimiter, skipped, spaced)
+
+
+def _first_lines(file: DataFile) -> list[str]:
+    lines, size = [], 0
+    with Text(file) as text:
+        for line in islice(text.lines(), _SAMPLE_LINES):
+            lines.append(line)
+            size, text.row_bytes = size + text.row_bytes, 0
+            if size > _SAMPLE_BYTES:
+                break
+    return lines
 
 
 def _table(file: DataFile, sample: list[str], delimiter: str) -> list[list[str]]:

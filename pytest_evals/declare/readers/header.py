@@ -38,12 +38,23 @@ def header_index(rows: Sequence[Sequence[Any]]) -> int:
     for index in reversed(range(1, min(len(records), SAMPLE_ROWS // 2))):
         if _is_header(records[:index], records[index], records[index + 1 :]):
             return places[index]
+    if _is_titled_list(records):
+        return places[1]
     return places[0] if places else 0
+
+
+def _is_titled_list(records: list[Record]) -> bool:
+    """Whether a single column opens with several words, its only gap, and one word."""
+    if len(records) < 3 or any(len(filled(record.cells)) > 1 for record in records):
+        return False
+    title, name = (str(filled(record.cells)[0]).split() for record in records[:2])
+    gaps = [record.after_gap for record in records[1:]]
+    return gaps[0] and not any(gaps[1:]) and len(title) > 1 == len(name) and name[0].isidentifier()
 
 
 def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool:
     names = filled(record.cells)
-    title_width = max(_title_width(title.cells, record.cells) for title in above)
+    title_width = max(_title_width(title.cells, record) for title in above)
     if len(names) <= title_width or not _are_names(names):
         return False
     is_table = 2 * sum(len(row.cells) > title_width for row in below) >= max(len(below), 1)
@@ -53,13 +64,14 @@ def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool
     return is_table and record.after_gap
 
 
-def _title_width(cells: Sequence[Any], header: Sequence[Any]) -> int:
+def _title_width(cells: Sequence[Any], header: Record) -> int:
     """A row's filled cells, counting "Tickets, March 2024" as the one it was meant to be."""
 
     def is_prose(row: Sequence[Any]) -> bool:
         return all(str(cell).startswith(" ") for cell in row[1:])
 
-    if len(cells) != len(header) and is_prose(cells) and not is_prose(header):
+    stands_apart = header.after_gap or len(cells) != len(header.cells)
+    if stands_apart and is_prose(cells) and not is_prose(header.cells):
         return 1
     return len(filled(cells))
 

@@ -1,5 +1,6 @@
 """Rows of cells as named fields: what CSV, TSV and spreadsheets have in common."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from pytest_evals.errors import DeclarationError
 Line: TypeAlias = tuple[int, Sequence[Any]]
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
+_UNIT = r"[$€£¥%]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
 
 
 def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Iterator[Row]:
@@ -31,9 +33,13 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
         cells = line[1]
         if not cells or (is_blank(cells[0]) and not filled(cells)):
             continue
+        if cells == header[1] and width > 1:
+            raise file.error(line[0], "the header is repeated here. Delete this row.")
+        if last is header and _is_units(cells):
+            raise file.error(line[0], "this looks like a row of units, not a case. Delete it.")
         previous, last = last, line
         if is_regular and len(cells) == width:
-            yield dict(zip(names, cells))  # noqa: B905 (strict costs a tenth of the time)
+            yield dict(zip(names, cells, strict=True))
         else:
             yield table.irregular_row(*line)
     if previous is not header and _is_totals(last[1], previous[1]):
@@ -57,6 +63,10 @@ def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, I
         return None, lines
     index = header_index([cells for _, cells in sample])
     return sample[index], chain(sample[index + 1 :], lines)
+
+
+def _is_units(cells: Sequence[Any]) -> bool:
+    return is_blank(cells[0]) and all(re.fullmatch(_UNIT, str(cell)) for cell in filled(cells))
 
 
 def _is_totals(cells: Sequence[Any], previous: Sequence[Any]) -> bool:

@@ -79,10 +79,15 @@ def _documents(file: DataFile) -> list[_Node]:
                 builder.add(event)
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
+            line = mark.line + 1 if mark else builder.line
+            problem = getattr(error, "problem", None) or error.reason
+            # Newer parsers have a limit of their own, and read far enough ahead to meet it first.
+            if "nesting depth" in problem:
+                raise file.too_deep(line) from None
             raise file.error(
-                mark.line + 1 if mark else builder.line,
-                f"this is not valid YAML ({getattr(error, 'problem', None) or error.reason}). "
-                "Indent with spaces, and put quotes around text that holds ': '.",
+                line,
+                f"this is not valid YAML ({problem}). "
+                "Use plain spaces, not tabs or no-break ones, and quote text that holds ': '.",
             ) from None
     return builder.documents
 

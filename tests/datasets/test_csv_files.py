@@ -1,0 +1,150 @@
+import csv
+import io
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_evals import Case
+from pytest_evals.declare.sources import iter_rows
+
+HEADER = ["case_id", "question", "answer"]
+CELLS = [
+    ["00501", 'Where is the café, "exactly"?', "no"],
+    ["12", "One\ntwo; three", "NA"],
+    ["x", "遍杭\u2028✅", "1,5"],
+]
+ROWS = [dict(zip(HEADER, cells, strict=True)) for cells in CELLS]
+
+
+def table(rows, delimiter=",", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n", **options).writerows(rows)
+    return text.getvalue()
+
+
+FORMS = {
+    "clean": [HEADER, *CELLS],
+    "blank rows": [[], HEADER, [], CELLS[0], ["", "", ""], ["  "], *CELLS[1:], [], ["", ""]],
+    "header spelling": [[" Case ID", "QUESTION ", " Answer "], *CELLS],
+    "title": [["Tickets"], HEADER, *CELLS],
+    "title and gap": [["Tickets; all, of them"], [], HEADER, *CELLS],
+    "padded title": [["Tickets", "", ""], ["", "", ""], HEADER, *CELLS],
+    "details": [["Tickets"], ["Author", "Kim"], [], HEADER, *CELLS],
+    "comments": [["# Exported: 2024-01-01"], ["# By: Kim"], HEADER, *CELLS],
+    "empty last column": [[*row, ""] for row in (HEADER, *CELLS)],
+    "empty first column": [["", *row] for row in (HEADER, *CELLS)],
+    "row numbers": [["", *HEADER], *([n, *row] for n, row in enumerate(CELLS))],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["a.csv", "a.TSV"])
+def test_every_mix_of_forms_reads_as_the_clean_file(read, name, form):
+    for delimiter, end, mark, quoting in itertools.product(
+        ",;\t", ["\n", "\r\n", "\r"], ["", "\ufeff"], [csv.QUOTE_MINIMAL, csv.QUOTE_ALL]
+    ):
+        text = mark + table(FORMS[form], delimiter, quoting=quoting).replace("\n", end)
+        rows = read(name, text)
+        assert [{field: Case(row)[field] for field in HEADER} for row in rows] == ROWS, text
+        assert {len(row) for row in rows} == {3}
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("", []),
+        ("q,a\n", []),
+        ("q,a\n1,2", [{"q": "1", "a": "2"}]),
+        ("sep=|\nq|a\n1,5|2\n", [{"q": "1,5", "a": "2"}]),
+        ('q, a\n1, "x, y"\n', [{"q": "1", "a": "x, y"}]),
+        ("q,a\n  indented, b \n", [{"q": "  indented", "a": " b "}]),
+        ("q;a\nHi, you, there;1,5\n", [{"q": "Hi, you, there", "a": "1,5"}]),
+        ("Tickets, March 2024\nid,q,a\n1,x,y\n", [{"id": "1", "q": "x", "a": "y"}]),
+        ("Tickets, March 2024\n\nq,a\nx,y\n", [{"q": "x", "a": "y"}]),
+        ("Tickets, March 2024\nq;a\nx;y\n", [{"q": "x", "a": "y"}]),
+        ("Support tickets\n\nq\nx\ny\n", [{"q": "x"}, {"q": "y"}]),
+        ("q\n\nx\ny\n", [{"q": "x"}, {"q": "y"}]),
+        ("code\na=1;b=2\nc=3;d=4\n", [{"code": "a=1;b=2"}, {"code": "c=3;d=4"}]),
+        ("q\nred; blue\nx\ny\n", [{"q": "red; blue"}, {"q": "x"}, {"q": "y"}]),
+        (",q\n0,x\n1,y\n", [{"q": "x"}, {"q": "y"}]),
+        ("#,q\n#1,x\n", [{"#": "#1", "q": "x"}]),
+        ("q,a,notes\nx,y\n", [{"q": "x", "a": "y", "notes": None}]),
+        ("q,a\nx,1\nTotal,2\n", [{"q": "x", "a": "1"}, {"q": "Total", "a": "2"}]),
+        ('q\ta\n"Hi," I said\t"x\n', [{"q": '"Hi," I said', "a": '"x'}]),
+    ],
+)
+def test_ordinary_files(read, text, rows):
+    assert read("a.csv", text) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "parts"),
+    [
+        ('q,a\n"x\ny",1\nHi, you,2\n', ["line 4", "too many cells", "quotes"]),
+        ("q,a\nx,y,z\nu,v,w\n", ["line 2", "too many cells"]),
+        ("q,a,\nHi, you,2\n", ["line 2", "too many cells"]),
+        ("q\nx\nHello, world\ny\n", ["line 3", "too many cells"]),
+        ("Title\n\nq,a, q \n1,2,3\n", ["line 3", "'q' is repeated", "Rename"]),
+        ("q,a\nx,y\ncafé,z\n".encode("cp1252"), ["line 3", "not UTF-8", "encoding ="]),
+        (b"q,a\n" + b"x,y\n" * 9000 + b"\xe9,z\n", ["line 9002", "not UTF-8"]),
+        ("q,a\nx,y\n".encode("utf-16"), ["line 1", "not UTF-8", "utf-16"]),
+        ("q,a\nx,y\n".encode("utf-16-le"), ["line 1", "utf-16-le"]),
+        ('q,a\nx,y\n"open,1\nz,2\n', ["line 3", "quote"]),
+        ('q,a\n"open,1\n"z",2\n', ["line 2", "quote"]),
+        ("q,a\nx,y\nExported by Kim\n", ["line 3", "1 cell"]),
+        ("q,a\nx,y\nq,a\nu,v\n", ["line 3", "header is repeated"]),
+        ("id,q,price\n1,x,2\nTotal,,2\n", ["line 3", "totals"]),
+        ("id,q,price\n,,$\n1,x,2\n", ["line 2", "units"]),
+        ("Case,,Result\nid,q,a\n1,x,y\n", ["line 2", "no name", "header_row"]),
+    ],
+    ids=lambda value: value[1] if isinstance(value, list) else "",
+)
+def test_an_ambiguous_file_is_refused_with_its_line_and_fix(refusal, content, parts):
+    message = refusal("a.csv", content)
+    assert all(part in message for part in parts), message
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("q,a\ncafé,1\n".encode("cp1252"), {"encoding": "cp1252"}),
+        ("q\ta\r\ncafé\t1\r\n".encode("utf-16"), {"encoding": "utf-16"}),
+        ("\ufeffq,a\ncafé,1\n", {"encoding": "utf8"}),
+        ("q|a\ncafé|1\n", {"delimiter": "|"}),
+        ('"Odd title\nCase;Result\nq;a\ncafé;1\n', {"header_row": 3}),
+    ],
+)
+def test_each_option_is_the_fix_that_it_claims(read, content, options):
+    assert read("a.csv", content, **options) == [{"q": "café", "a": "1"}]
+
+
+def test_wrong_options_are_refused(refusal):
+    assert "no header here" in refusal("a.csv", "q,a\n1,2\n", header_row=9)
+    assert "not utf-16" in refusal("a.csv", "q,a\n1,2\n", encoding="utf-16")
+
+
+@pytest.mark.parametrize("size", [200_000, 2_000_000])
+def test_a_long_cell_loads_whole(read, size):
+    assert read("a.csv", f"Title\nq;a\n{'x' * size};1\n") == [{"q": "x" * size, "a": "1"}]
+
+
+def test_the_field_size_limit_is_never_lowered(read):
+    before = csv.field_size_limit(2**30)
+    read("a.csv", "q\nx\n")
+    assert csv.field_size_limit(before) == 2**30
+
+
+CELL = st.text(' ,;\t"\nab1#é', max_size=8)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@given(cells=st.lists(st.tuples(CELL, CELL), max_size=6), title=st.booleans())
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, delimiter, cells, title):
+    folder = tmp_path_factory.getbasetemp()
+    cells = [("Why", "so"), *cells]
+    text = table([["Title"]] * title + [("q", "a"), *cells], delimiter)
+    (folder / "any.csv").write_bytes(text.encode())
+    wanted = [{"q": q, "a": a} for q, a in cells if (q + a).strip()]
+    assert list(iter_rows("any.csv", folder)) == wanted
