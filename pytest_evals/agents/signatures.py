@@ -19,12 +19,18 @@ def mismatch(function: Any, count: int) -> str | None:
     """Why a call with this many positional arguments would fail, if it would."""
     if isinstance(function, MethodType):
         return mismatch(function.__func__, count + 1)
-    if isinstance(function, FunctionType) and _plainly_takes(function, count):
+    is_function = isinstance(function, FunctionType)
+    passes_on = (
+        is_function and hasattr(function, "__wrapped__") and not function.__code__.co_argcount
+    )
+    if is_function and not passes_on and _plainly_takes(function, count):
         return None
     import inspect
 
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+        signature = inspect.signature(function, follow_wrapped=passes_on)
+        # A decorator may supply arguments of its own.
+        (signature.bind_partial if passes_on else signature.bind)(*[None] * count)
     except ValueError:  # Some built-ins have no signature.
         return None
     except TypeError as error:

@@ -55,7 +55,7 @@ def langchain(model, tools=(lookup,)):
 
     chat = chat_model(model)
     if not tools:
-        return chat | StrOutputParser()
+        return chat
     find = tool(tools[0])
     choose = chat.bind_tools([find])
 
@@ -78,8 +78,9 @@ def configure_mlango():
 def mlango(model, tools=(lookup,)):
     configure_mlango()
     from mlango.agents import Agent
-    from mlango.agents.providers.base import get_provider
+    from mlango.agents.providers.base import clear_provider_cache, get_provider
 
+    clear_provider_cache()
     get_provider("anthropic").options["max_retries"] = 0
     meta = type("Meta", (), {"model": model, "tools": list(tools)})
     name = "".join(filter(str.isalnum, model.title()))

@@ -1,0 +1,265 @@
+"""Where each real SDK departs from the one-tool conversation."""
+
+import asyncio
+import json
+import os
+from unittest import mock
+
+import pytest
+import sdk_agents
+from mock_llm import MockLLM, answer, lookup
+from pydantic import BaseModel
+
+from pytest_evals import AgentRun, DeclarationError, Eval, EvalsError, Usage, record_step
+from pytest_evals.agents.failures import advice
+from pytest_evals.agents.recording import Recording
+from pytest_evals.agents.results import UnreadableResult, read_result
+from pytest_evals.agents.targets import resolve_target
+
+CALL = {"type": "tool", "name": "lookup", "arguments": {"key": 3}}
+BOTH_TURNS = Usage(306, 36)
+FRAMEWORKS = ["pydantic_ai", "openai_agents", "langgraph", "mlango"]
+
+
+class Key(BaseModel):
+    key: int
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server():
+    with MockLLM() as server, mock.patch.dict(os.environ, server.environment):
+        yield server
+
+
+@pytest.fixture(scope="module")
+def wait():
+    """Awaits on one loop, as the SDKs' shared connections require."""
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+async def call(agent, question):
+    target = resolve_target(agent)
+    return await (target.call if target.is_async else lambda x: asyncio.to_thread(target.call, x))(
+        question
+    )
+
+
+@pytest.fixture
+def run(wait):
+    async def recorded(agent, question):
+        with Recording() as recording:
+            result = await call(agent, question)
+        return recording.merged(read_result(result) or AgentRun(result))
+
+    return lambda agent, question="case 3": wait(recorded(agent, question))
+
+
+@pytest.mark.parametrize("sdk", FRAMEWORKS)
+def test_a_result_is_read_alone_too(wait, sdk):
+    result = read_result(wait(call(sdk_agents.BUILDERS[sdk]("alone"), "case 3")))
+    assert (result.output, result.usage) == (answer(3), BOTH_TURNS)
+    assert result.steps[1] == CALL | {"result": lookup(3)}
+
+
+@pytest.mark.parametrize("sdk", FRAMEWORKS)
+def test_an_agent_without_calls_is_known_to_have_made_none(run, sdk):
+    assert run(sdk_agents.BUILDERS[sdk]("toolless", ())).tools_used == []
+
+
+@pytest.mark.parametrize("sdk", [*FRAMEWORKS, "langchain"])
+def test_steps_are_there_while_a_call_hangs_and_after_it_is_cancelled(wait, sdk):
+    async def give_up(agent, server):
+        with Recording() as recording:
+            task = asyncio.ensure_future(call(agent, "case 3 hang"))
+            while server.requests.total() < 2 and not task.done():
+                await asyncio.sleep(0.01)
+            during = recording.steps
+            task.cancel()
+            await asyncio.wait([task])
+        return during, recording.steps
+
+    with MockLLM() as hanging, mock.patch.dict(os.environ, hanging.environment):
+        during, after = wait(give_up(sdk_agents.BUILDERS[sdk]("hangs"), hanging))
+    assert during == after == [{"type": "model", "content": ""}, CALL | {"result": lookup(3)}]
+
+
+@pytest.mark.parametrize("sdk", FRAMEWORKS)
+def test_a_tool_that_records_itself_is_counted_once(run, sdk):
+    def lookup(key: int) -> str:
+        """Look up a key."""
+        record_step("lookup", arguments={"key": key}, source="cache")
+        return "found"
+
+    result = run(sdk_agents.BUILDERS[sdk]("recorded", [lookup]))
+    assert result.steps[1] == CALL | {"result": "found", "source": "cache"}
+    assert (result.tools_used, result.usage) == (["lookup"], BOTH_TURNS)
+
+
+def broken(key: int) -> str:
+    """Fail."""
+    raise ValueError("no such key")
+
+
+@pytest.mark.parametrize("sdk", ["openai_agents", "mlango"])
+def test_a_swallowed_tool_error_is_in_the_trace(run, sdk):
+    step = run(sdk_agents.BUILDERS[sdk]("swallows", [broken])).steps[1]
+    assert sorted(step) == ["arguments", "error", "name", "type"]
+
+
+@pytest.mark.parametrize("sdk", ["pydantic_ai", "langgraph"])
+def test_a_tool_that_raises_is_in_the_trace(wait, sdk):
+    async def fail():
+        with Recording() as recording, pytest.raises(ValueError, match="no such key"):
+            await call(sdk_agents.BUILDERS[sdk]("raises", [broken]), "case 3")
+        return recording.steps
+
+    assert [step.get("name") for step in wait(fail())] == [None, "broken"]
+
+
+def test_structured_output_is_the_answer_and_not_a_tool(run):
+    from langchain.agents.structured_output import ToolStrategy
+
+    for agent in (
+        sdk_agents.pydantic_ai("typed", (), output_type=Key),
+        sdk_agents.langgraph("typed", (), response_format=ToolStrategy(Key)),
+        sdk_agents.chat_model("typed").with_structured_output(Key, method="function_calling"),
+    ):
+        result = run(agent)
+        assert (result.output, result.tools_used, result.usage) == (Key(key=3), [], Usage(103, 13))
+
+
+@pytest.mark.parametrize("sdk", ["pydantic_ai", "openai_agents"])
+def test_a_mapping_is_not_sent_as_a_prompt(run, sdk):
+    with pytest.raises(EvalsError, match="takes text"):
+        run(sdk_agents.BUILDERS[sdk]("mapping"), {"question": "case 3"})
+
+
+def test_an_agent_that_waits_for_approval_reports_an_error(run):
+    from agents import function_tool
+    from langchain.agents.middleware import HumanInTheLoopMiddleware
+    from langgraph.checkpoint.memory import InMemorySaver
+    from pydantic_ai import DeferredToolRequests, Tool
+
+    asks = HumanInTheLoopMiddleware(interrupt_on={"lookup": True})
+    deferred = [Tool(lookup, requires_approval=True)]
+    for agent in (
+        sdk_agents.openai_agents("asks").clone(tools=[function_tool(lookup, needs_approval=True)]),
+        sdk_agents.pydantic_ai("asks", deferred, output_type=[str, DeferredToolRequests]),
+        sdk_agents.langgraph("asks", middleware=[asks], checkpointer=InMemorySaver()),
+    ):
+        assert "stopped" in run(agent).error
+
+
+def test_a_graph_with_a_checkpointer_starts_each_case_afresh(run):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    agent = sdk_agents.langgraph("remembers", checkpointer=InMemorySaver())
+    assert run(agent) == run(agent)
+
+
+def test_a_graph_with_sync_only_middleware(run):
+    from langchain.agents.middleware import wrap_model_call
+
+    passes_on = wrap_model_call(lambda request, handler: handler(request), name="passes_on")
+    assert run(sdk_agents.langgraph("sync", middleware=[passes_on])) == run(
+        sdk_agents.langgraph("async")
+    )
+
+
+def test_a_graphs_own_callbacks_still_fire(run):
+    from langchain_core.callbacks import UsageMetadataCallbackHandler
+
+    mine = UsageMetadataCallbackHandler()
+    run(sdk_agents.langgraph("watched").with_config(callbacks=[mine]))
+    assert mine.usage_metadata["watched"]["input_tokens"] == BOTH_TURNS.input_tokens
+
+
+def test_history_in_the_input_is_not_part_of_the_run(run):
+    earlier = {"id": "old", "type": "function", "function": {"name": "old", "arguments": "{}"}}
+    history = [
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": "", "tool_calls": [earlier]},
+        {"role": "tool", "tool_call_id": "old", "content": "stale"},
+        {"role": "user", "content": "case 3"},
+    ]
+    agent = sdk_agents.langgraph("history")
+    assert run(agent, history) == run(agent, {"messages": history}) == run(agent)
+
+
+def test_a_graph_with_a_state_of_its_own(run):
+    from typing import TypedDict
+
+    from langgraph.graph import StateGraph
+
+    graph = StateGraph(TypedDict("State", {"n": int}))
+    graph.add_node("double", lambda state: {"n": state["n"] * 2}).set_entry_point("double")
+    assert run(graph.compile(), {"n": 2}) == AgentRun({"n": 4})
+    with pytest.raises(DeclarationError, match="compiled"):
+        resolve_target(graph)
+
+
+def test_langgraphs_second_output_form(wait):
+    state = {"messages": [("user", "case 3")]}
+    result = read_result(wait(sdk_agents.langgraph("v2").ainvoke(state, version="v2")))
+    assert (result.output, result.tools_used, result.usage) == (answer(3), ["lookup"], BOTH_TURNS)
+
+
+def test_raw_responses_cannot_tell_that_no_tool_was_called():
+    from anthropic import Anthropic
+    from openai import OpenAI
+
+    messages = [{"role": "user", "content": "case 3"}]
+    with OpenAI() as openai, Anthropic() as anthropic:
+        completion = openai.chat.completions.create(model="raw", messages=messages)
+        replies = [
+            completion,
+            openai.responses.create(model="raw", input="case 3"),
+            anthropic.messages.create(model="raw", max_tokens=9, messages=messages),
+        ]
+        for client in (openai, anthropic):
+            with pytest.raises(DeclarationError, match="names no model"):
+                resolve_target(client)
+        with pytest.raises(DeclarationError, match="cannot be called with one input"):
+            resolve_target(anthropic.messages.create)
+    as_json = [json.loads(reply.model_dump_json()) for reply in replies]
+    for reply in [*replies, *as_json, sdk_agents.chat_model("raw").invoke("case 3")]:
+        run = read_result(reply)
+        assert (run.output, run.tools_used, run.usage) == (answer(3), None, Usage(103, 13))
+    assert read_result(completion.choices[0].message).output == answer(3)
+    for piece in (completion.choices[0], replies[1].output[0].content, replies[2].content):
+        with pytest.raises(UnreadableResult):
+            read_result(piece)
+
+
+def test_an_mlango_agent_that_runs_out_of_steps_is_errored():
+    class Endless(Eval):
+        class Meta:
+            dataset = [{"input": "case 3 loop"}]
+            target = sdk_agents.mlango("endless")
+            scorers = {"any": lambda output, expected: True}
+
+    (case,) = Endless.evaluate().cases
+    assert (case.status, case.tools_used) == ("errored", ["lookup"] * 12)
+    assert "stopped after 12 steps" in case.error
+
+
+def test_a_loop_per_call_gets_advice():
+    client = sdk_agents.openai_client()
+
+    def ask():
+        return asyncio.run(client.responses.create(model="loops", input="case 3"))
+
+    errors = []
+    for _ in range(4):
+        try:
+            ask()
+        except Exception as error:
+            errors.append(error)
+    assert errors
+    assert all("await agent.run" in advice(error) for error in errors)
