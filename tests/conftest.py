@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("sandbox")
+from sandbox import Sandbox  # noqa: E402
+
 # Several SDKs report home unless told not to; subprocesses inherit these.
 os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
@@ -26,3 +29,16 @@ def reference_data():
     if not folder:
         pytest.skip("EVALS_REFERENCE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    """An empty project, in which pytest runs as a process of its own."""
+    with Sandbox(tmp_path / "project") as project:
+        yield project
+
+
+@pytest.fixture(params=[(), ("-n2",)], ids=["serial", "xdist"])
+def workers(request):
+    """Repeats a test with and without xdist."""
+    return request.param

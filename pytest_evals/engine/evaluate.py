@@ -56,7 +56,8 @@ class Evaluation:
         pool = DaemonPool()
         running = pool.submit(self._run)
         try:
-            return await asyncio.wrap_future(running)
+            report: Report = await asyncio.wrap_future(running)
+            return report
         except asyncio.CancelledError:
             for sweep in self._sweeps:
                 sweep.close()
@@ -106,9 +107,9 @@ class Evaluation:
 
     def _hint(self) -> None:
         for sweep in self._sweeps:
-            if self._stream and sweep.plan.options.concurrency is None:
-                if hint := concurrency_hint(sweep.plan.result, sweep.idle_seconds):
-                    print(hint, file=self._stream)
+            hint = concurrency_hint(sweep.plan.result, sweep.idle_seconds)
+            if hint and self._stream and sweep.plan.options.concurrency is None:
+                print(hint, file=self._stream)
 
 
 def _check_keywords(keywords: dict[str, Any]) -> None:

@@ -46,6 +46,8 @@ class Launcher:
 
 def concurrency_hint(result: EvalResult, idle_seconds: float) -> str | None:
     """What concurrency would save, for a sync eval that ran serially and mostly waited."""
+    if idle_seconds < _WORTH_SAYING_SECONDS:
+        return None
     durations = [case.duration for case in result.cases if not case.reused]
     total = math.fsum(durations)
     if idle_seconds < total / 2:

@@ -1,4 +1,4 @@
-"""One trial: call the target, score what it gave, decide. Every failure becomes part of the record."""
+"""One trial: call the target, score what it gave, decide. Every failure is recorded."""
 
 import random
 from collections.abc import Callable, Mapping

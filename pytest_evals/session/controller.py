@@ -3,8 +3,8 @@
 import os
 import signal
 import threading
-from collections import Counter
-from collections.abc import Generator, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
 from itertools import islice
 from typing import Any
 
@@ -53,11 +53,11 @@ class Controller:
         self.judged_by_gate = 0
         self.other_failures = 0
         self.notes: dict[str, None] = {}
-        self.idle_seconds: Counter[str] = Counter()
+        self.idle_seconds: defaultdict[str, float] = defaultdict(float)
         # What went wrong after the verdict.
         self.late_errors: list[str] = []
-        self.on_begin = lambda: None
-        self.on_end = lambda: None
+        self.on_begin: Callable[[], None] = lambda: None
+        self.on_end: Callable[[], None] = lambda: None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -123,7 +123,7 @@ class Controller:
         self.notes[text] = None
 
     def idled(self, key: str, seconds: float) -> None:
-        self.idle_seconds[key] += seconds  # type: ignore[assignment]
+        self.idle_seconds[key] += seconds
 
     def tell_others(self, order: str, *arguments: str) -> None:
         """A serial run has no others."""
@@ -268,5 +268,8 @@ def _interrupt_on_sigterm(config: pytest.Config) -> None:
             signal.raise_signal(number)
         raise KeyboardInterrupt("SIGTERM")
 
+    def restore() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     signal.signal(signal.SIGTERM, interrupt)
-    config.add_cleanup(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL) and None)
+    config.add_cleanup(restore)

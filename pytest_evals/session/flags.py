@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,7 +129,7 @@ def _intended_root(config: pytest.Config) -> Path:
     ]
     mistaken = [
         f"{flag}={value}"
-        for flag, value in zip(words, words[1:], strict=False)
+        for flag, value in pairwise(words)
         if flag.startswith("--eval-")
         and "=" not in flag
         and flag != "--eval-resume"

@@ -125,7 +125,7 @@ class CaseItem(pytest.Item):
         return self.parent.collection.runner.describe_failure(self, excinfo.value)
 
     # Called for a fixture's error. pytest's own form is slow, and shows arguments such as keys.
-    _repr_failure_py = repr_failure
+    _repr_failure_py = repr_failure  # type: ignore[assignment]
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, self.parent.place[1], f"{self.parent.name}.{self.name}"

@@ -1,4 +1,4 @@
-"""Running items. pytest takes them one by one; the engine runs ahead, and each waits for its own."""
+"""Running items. pytest takes them one by one; the engine runs ahead of them."""
 
 from collections.abc import Generator, Iterator
 from itertools import takewhile

@@ -1,4 +1,4 @@
-"""Letting two folders that are not packages each have an `evals.py`, and an `agent.py` beside it."""
+"""Letting two folders that are not packages each have an `evals.py`, or an `agent.py`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The controller's side of xdist: hearing from workers, scheduling them, surviving their crashes."""
+"""The controller's side of xdist: hearing from workers, scheduling them, surviving crashes."""
 
 from collections.abc import Generator
 from contextlib import suppress

@@ -1,0 +1,166 @@
+import pytest
+from sandbox import once_each
+
+SIMPLE = "class A(Base): pass\n"
+
+
+def test_without_the_flag_nothing_happens(sandbox):
+    sandbox.write("evals.py", "raise SystemExit('imported')")
+    sandbox.write(
+        "test_it.py",
+        """
+        import sys
+        def test_light():
+            ours = {name for name in sys.modules if name.startswith("pytest_evals.")}
+            assert ours == {"pytest_evals.plugin", "pytest_evals.hookspecs"}
+        """,
+    )
+    code, text = sandbox.pytest("-q")
+    assert code == 0
+    assert "eval" not in text
+    assert not (sandbox.path / ".evals").exists()
+
+
+@pytest.mark.parametrize("argument", ["evals.py", "evals.py::A::case[1]", "quality.py"])
+def test_naming_an_eval_file_without_the_flag_gets_a_hint(sandbox, argument):
+    sandbox.evals(SIMPLE, argument.partition("::")[0])
+    assert "only with --evals" in sandbox.pytest(argument).text
+    assert sandbox.take_calls() == []
+
+
+def test_where_evals_are_found(sandbox, workers):
+    sandbox.evals(SIMPLE + "def test_set(): yield {}")
+    sandbox.evals(
+        "from evals import A\nclass B(A): pass\nAlias = B\ndef test_x(): pass", "test_b.py"
+    )
+    sandbox.write("run_eval.py", "raise SystemExit('imported')")
+    code, text = sandbox.run(*workers)
+    assert (code, "21 passed" in text) == (0, True)
+    assert [(e["file"], e["name"]) for e in sandbox.artifact()["evals"]] == [
+        ("evals.py", "A"),
+        ("test_b.py", "B"),
+    ]
+    assert "20 passed" in sandbox.run("-m", "evals", "--strict-markers", *workers).text
+    assert "partial" not in sandbox.artifact()
+
+
+def test_other_names_by_argument_or_ini(sandbox):
+    sandbox.evals(SIMPLE, "quality.py")
+    code, text = sandbox.run()
+    assert code == 4
+    assert "testpaths" in text
+    assert "eval_files" in text
+    assert sandbox.run("quality.py").code == 0
+    assert sandbox.run("-o", "eval_files=qual*.py").code == 0
+
+
+@pytest.mark.parametrize("mode", ["prepend", "append"])
+def test_two_folders_keep_their_own_evals_and_modules(sandbox, workers, mode):
+    for folder in "ab":
+        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
+        sandbox.write(f"{folder}/rows.csv", f"id,input,answer\n1,x,{folder}{folder}\n")
+        sandbox.evals(
+            """
+            from agent import NAME
+            def both(_):
+                import agent
+                return NAME + agent.NAME
+            class Same(Base):
+                class Meta:
+                    dataset = "rows.csv"
+                    target = both
+            """,
+            f"{folder}/evals.py",
+        )
+    assert sandbox.run(f"--import-mode={mode}", *workers).code == 0
+    assert [sandbox.cases(index)["1"]["output"] for index in (0, 1)] == ["aa", "bb"]
+
+
+def test_any_id_gives_a_node_id_that_reruns_it(sandbox):
+    ids = ["refund-1", "a b", "a::b[0]", "x" * 500, "日本語", "\0\n", "\ud83d", "a-b", "a  b"]
+    sandbox.evals(f"""
+        class A(Base):
+            class Meta:
+                dataset = [dict(id=i, input=n, answer=n) for n, i in enumerate({ids!a})]
+    """)
+    lines = sandbox.run("--collect-only", "-q").text.splitlines()[: len(ids)]
+    assert lines[0] == "evals.py::A::case[refund-1]"
+    assert max(map(len, lines)) < 80
+    assert not (sandbox.path / ".evals").exists()
+    assert sandbox.run(*lines[1::2], lines[1]).code == 0
+    assert sandbox.take_calls() == ["1", "3", "5", "7"]
+    assert sandbox.artifact()["partial"]
+
+
+def test_k_and_lf_run_only_what_they_select(sandbox, workers):
+    sandbox.evals("""
+        async def shaky(n):
+            return -1 if echo(n) in (2, 5) else n
+        class A(Base):
+            class Meta:
+                target = shaky
+    """)
+    code, text = sandbox.run("-k", "3 or 4", *workers)
+    assert (code, sorted(sandbox.take_calls())) == (0, ["3", "4"])
+    assert "partial" in text.lower()
+    result = sandbox.artifact()["evals"][0]
+    assert (result["available"], result["selected"], result["total"]) == (10, 2, 2)
+    assert sandbox.run("--min-pass-rate=0.8", *workers).code == 0
+    assert sorted(sandbox.take_calls()) == once_each(10)
+    assert sandbox.run("--lf", "--min-pass-rate=0.8", *workers).code == 1
+    assert sorted(sandbox.take_calls()) == ["2", "5"]
+
+
+def test_declaration_error_stops_everything_before_any_call(sandbox, workers):
+    sandbox.evals("""
+        class Fine(Base): pass
+        class Typo(Base):
+            class Meta:
+                expected_field = "anwser"
+    """)
+    code, text = sandbox.run(*workers)
+    assert (code, sandbox.take_calls()) == (2, [])
+    assert "Typo: Meta.expected_field wants the field 'anwser'" in text
+    assert "Did you mean 'answer'?" in text
+    assert "pytest_evals/" not in text
+
+
+def test_error_in_a_dataset_function_shows_only_the_users_frames(sandbox):
+    sandbox.evals("""
+        class A(Base):
+            def cases(self):
+                yield {}["gone"]
+    """)
+    code, text = sandbox.run()
+    assert code == 2
+    assert "KeyError: 'gone'" in text
+    assert "pytest_evals/" not in text
+
+
+def test_unseeded_shuffle_under_xdist_is_explained(sandbox):
+    sandbox.evals("""
+        import random
+        class A(Base):
+            def cases(self):
+                return random.sample(numbers(50), 50)
+    """)
+    code, text = sandbox.run("-n2")
+    assert (code, sandbox.take_calls()) == (4, [])
+    assert "seed any shuffle" in text
+
+
+def test_inherited_dataset_path_starts_at_the_file_that_declared_it(sandbox):
+    sandbox.write("common/__init__.py", "")
+    sandbox.write("common/rows.jsonl", '{"id": 1, "input": 1, "answer": 1}')
+    sandbox.evals(
+        """
+        class Shared(Base):
+            class Meta:
+                abstract = True
+                dataset = "rows.jsonl"
+        """,
+        "common/base.py",
+    )
+    sandbox.write("evals.py", "from common.base import Shared\nclass A(Shared): pass")
+    assert sandbox.run().code == 0
+    assert sandbox.statuses() == ["passed"]

@@ -1,0 +1,123 @@
+"""Each plugin is really installed, and loaded as a user's pytest would load it."""
+
+import pytest
+from sandbox import once_each
+
+TOGETHER = """
+    async def target(n):
+        called(n)
+        await asyncio.to_thread(until, lambda: len(calls()) >= 10)
+        return min(n, 8)
+    class A(Base):
+        class Meta:
+            target = target
+            min_pass_rate = 0.9
+"""
+
+
+def load(sandbox, *modules):
+    sandbox.env["PYTEST_PLUGINS"] += "," + ",".join(modules)
+
+
+@pytest.mark.parametrize("mode", ["strict", "auto"])
+def test_pytest_asyncio(sandbox, workers, mode):
+    load(sandbox, "pytest_asyncio.plugin")
+    sandbox.evals(f"""{TOGETHER}
+    import pytest_asyncio
+    @pytest_asyncio.fixture
+    async def zero():
+        yield 0
+    class B(Base):
+        async def predict(self, case, zero):
+            return case.input + zero
+    """)
+    sandbox.write("test_it.py", "import pytest\n@pytest.mark.asyncio\nasync def test_it(): pass")
+    code, text = sandbox.run(f"--asyncio-mode={mode}", *workers)
+    assert (code, "1 failed, 20 passed" in text) == (0, True)
+
+
+def test_anyio(sandbox, workers):
+    load(sandbox, "anyio.pytest_plugin")
+    sandbox.evals(
+        f"""{TOGETHER}
+    import anyio, anyio.to_thread
+    pytestmark = pytest.mark.anyio
+    async def test_it(): await anyio.sleep(0)
+    together = threading.Barrier(50, timeout=30)
+    async def threads(n):
+        await anyio.to_thread.run_sync(together.wait)
+        return n
+    class B(Base):
+        class Meta:
+            dataset, target, concurrency = numbers(100), threads, 100
+    """,
+        "test_it.py",
+    )
+    code, text = sandbox.run(*workers)
+    assert (code, "1 failed, 110 passed" in text) == (0, True)
+
+
+def test_pytest_cov(sandbox, workers):
+    load(sandbox, "pytest_cov.plugin")
+    sandbox.write("agent.py", "async def run(n):\n    return min(n, 8)\ndef unused():\n    pass")
+    sandbox.evals("""
+        import agent
+        class A(Base):
+            class Meta:
+                target, min_pass_rate = agent.run, 0.9
+    """)
+    assert sandbox.run("--cov=agent", "--cov-fail-under=75", *workers).code == 0
+    assert sandbox.run("--cov=agent", "--cov-fail-under=76", *workers).code == 1
+
+
+@pytest.mark.parametrize("kind", ["async", ""], ids=["async", "sync"])
+def test_pytest_timeout_limits_the_case_not_the_wait(sandbox, workers, kind):
+    load(sandbox, "pytest_timeout")
+    sleep = "await asyncio.sleep" if kind else "time.sleep"
+    sandbox.evals(
+        f"""
+        {kind} def target(n):
+            {sleep}(999 if n == 3 else 0)
+            return n
+        class A(Base):
+            class Meta:
+                dataset, target = numbers(5), target
+                rate_limit = "40/min" if "{kind}" else None
+    """.replace("         def", "        def")
+    )
+    assert sandbox.run("--timeout=1", *workers).code == 1
+    assert sandbox.statuses() == ["passed"] * 3 + ["errored", "passed"]
+
+
+def test_pytest_randomly(sandbox, workers):
+    load(sandbox, "pytest_randomly")
+    sandbox.evals(TOGETHER + "    class B(A): pass")
+    code, text = sandbox.run("-p", "no:cacheprovider", "-v", "--randomly-seed=1", *workers)
+    assert code == 0
+    shown = [text.index(f"A::case[{n}]") for n in range(10)]
+    assert shown != sorted(shown)
+    assert list(sandbox.cases()) == once_each(10)
+    assert sorted(sandbox.take_calls()) == sorted(once_each(10) * 2)
+
+
+@pytest.mark.parametrize("fixture", ["", ", tmp_path", ", tmp_path_factory"])
+def test_a_rerun_really_runs_again(sandbox, workers, fixture):
+    load(sandbox, "pytest_rerunfailures")
+    sandbox.evals(f"""
+        class A(Base):
+            async def predict(self, case{fixture}):
+                n = echo(case.input)
+                return -1 if n == 9 or (n == 2 and calls().count("2") == 1) else n
+    """)
+    sandbox.write("conftest.py", "def pytest_evals_case_finished(result): print('<done>')")
+    code, text = sandbox.run("--reruns=2", "--min-pass-rate=0.9", "--junitxml=junit.xml", *workers)
+    assert (code, text.count("<done>")) == (0, 10)
+    assert sorted(sandbox.take_calls()) == sorted([*once_each(10), "2", "9", "9"])
+    assert sandbox.statuses() == ["passed"] * 9 + ["failed"]
+    assert (sandbox.junit().get("tests"), sandbox.junit().get("failures")) == ("10", "1")
+
+
+def test_all_at_once(sandbox):
+    del sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], sandbox.env["PYTEST_PLUGINS"]
+    sandbox.evals(TOGETHER)
+    assert sandbox.run("--cov=.", "--timeout=60", "--reruns=1", "-n2").code == 0
