@@ -1,9 +1,11 @@
 """How numbers are written, in every format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_evals.reports.text import one_line
+
+Writer = Callable[[float, Sequence[float]], str]
 
 UNKNOWN = "unknown"
 # Closer than this is float rounding, not a difference.
@@ -43,8 +45,14 @@ def number(value: float, bars: Sequence[float] = ()) -> str:
     return f"{value:,.{_digits(value, 3, (0, 1, *bars))}f}".rstrip("0").rstrip(".")
 
 
-def change(before: float, after: float) -> str:
-    return f"{number(before, (after,))} -> {number(after, (before,))}"
+def pair(before: float, after: float, write: Writer = number) -> tuple[str, str]:
+    """Two values that read differently if they differ, however slightly."""
+    between = [(before + after) / 2] if _side(before, after) else []
+    return write(before, between), write(after, between)
+
+
+def change(before: float, after: float, write: Writer = number) -> str:
+    return " -> ".join(pair(before, after, write))
 
 
 def interval(bounds: tuple[float, float] | None) -> str:

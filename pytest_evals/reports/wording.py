@@ -73,7 +73,8 @@ def caveats(run: Run) -> list[str]:
     )
     said = []
     if run.status == "incomplete":
-        said.append(f"Incomplete run: results for {total:,} of {counted(selected, 'case')}.")
+        share = f": results for {total:,} of {counted(selected, 'case')}"
+        said.append(f"Incomplete run{share if total < selected else ''}.")
     if run.partial:
         share = f" ({selected:,} of {available:,})" if selected < available else ""
         said.append(f"Partial run: judged only on the cases selected{share}.")
@@ -166,9 +167,8 @@ def paired_test(comparison: Comparison) -> str:
 
 def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
     """A comparison, most important first."""
-    before = figures.percent(comparison.before, (comparison.after,))
-    after = figures.percent(comparison.after, (comparison.before,))
-    rates = f"; pass rate {before} -> {after}" if comparison.paired else ""
+    change = figures.change(comparison.before, comparison.after, figures.percent)
+    rates = f"; pass rate {change}" if comparison.paired else ""
     flipped = {"broke": comparison.broke, "fixed": comparison.fixed}
     return [
         f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed{rates} "

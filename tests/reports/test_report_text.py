@@ -80,6 +80,12 @@ def test_a_rate_is_shown_on_its_own_side_of_the_bar(total, permille, offset):
     assert (shown < permille / 10) == (passed * 1000 < permille * total)
 
 
+def test_a_change_shows_as_many_digits_as_it_takes():
+    assert figures.change(26 / 30, 26 / 30, figures.percent) == "86.7% -> 86.7%"
+    assert figures.change(2 / 3, 0.5) == "0.667 -> 0.5"
+    assert figures.change(0.73311, 0.73318) == "0.7331 -> 0.7332"
+
+
 @pytest.mark.parametrize(
     ("name", "value", "shown"),
     [
