@@ -70,7 +70,7 @@ class Sandbox:
         # Only the plugins that a test names are loaded, which saves a second on each run.
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")} | {
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTEST_PLUGINS": "pytest_evals.plugin,xdist.plugin",
+            "PYTEST_ADDOPTS": "-p evals -p xdist",
             "COLUMNS": "200",
         }
         self._processes = []

@@ -60,7 +60,8 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
 def _code_digest(plan: "Plan") -> str:
     digest = blake2b(digest_size=8)
     methods = [getattr(plan.cls, name) for name in ("predict", "score", "decide")]
-    for part in (*methods, plan.given_target, *plan.options.scorers.values()):
+    scorers = [code for scorer in plan.scorers for code in scorer.users_code]
+    for part in (*methods, plan.given_target, *scorers):
         for function in _users_functions(part):
             try:
                 digest.update(inspect.getsource(function).encode(errors="replace"))

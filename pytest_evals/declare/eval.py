@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -32,6 +33,11 @@ class Eval:
         # Noted now, because another folder's evals.py may take over the module's name later.
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
         cls._file = Path(file).absolute() if file else None
+
+    @cached_property
+    def target(self) -> Any:
+        """`Meta.target`, or the variant's target, as it was declared."""
+        return self._plan.given_target
 
     def cases(self) -> Any:
         """The rows to run, in any form that `Meta.dataset` takes. By default, that dataset's."""

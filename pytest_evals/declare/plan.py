@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_evals.agents.results import read_result
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.targets import resolve_target
+from pytest_evals.agents.targets import Target, resolve_target
 from pytest_evals.declare.case import Case
 from pytest_evals.declare.describe import describe
 from pytest_evals.declare.eval import Eval
@@ -55,7 +55,7 @@ class Plan:
         self.score_fixtures = extra_parameters(cls, "score", "case", "output")
         self.scorers = [bind(name, scorer) for name, scorer in options.scorers.items()]
         self.given_target = options.target if variant is None else options.variants[variant]
-        self.target = None if self.given_target is None else resolve_target(self.given_target)
+        self.target = self._resolved_target()
         if self.own_predict:
             self.is_async = inspect.iscoroutinefunction(cls.predict)
         elif self.target:
@@ -64,6 +64,15 @@ class Plan:
             raise DeclarationError("There is no target. Set Meta.target, or override predict().")
         self.score_is_async = inspect.iscoroutinefunction(cls.score)
         self.concurrency = options.concurrency or (_ASYNC_CONCURRENCY if self.is_async else 1)
+
+    def _resolved_target(self) -> Target | None:
+        try:
+            return None if self.given_target is None else resolve_target(self.given_target)
+        except DeclarationError:
+            # An overridden predict() may know how to use what we could not run.
+            if not self.own_predict:
+                raise
+            return None
 
     def fixtures(self, *, rescoring: bool) -> tuple[str, ...]:
         wanted = self.score_fixtures if rescoring else self.predict_fixtures + self.score_fixtures
@@ -85,7 +94,7 @@ class Plan:
 
     def call_target(self, case: Case) -> Any:
         if self.target is None:
-            raise DeclarationError("super().predict() needs a target. Set Meta.target.")
+            raise DeclarationError("super().predict() needs a Meta.target that takes one input.")
         return self.target.call(case[self.options.input_field or "input"])
 
     def call_scorers(self, case: Case, output: Any) -> dict[str, Any]:

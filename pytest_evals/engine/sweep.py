@@ -49,19 +49,15 @@ class Sweep:
         work = Work(self.plan, case, self._secrets)
         work.timeout = self.plan.options.timeout
         if finished := briefing.finished.get(case.id):
-            self.end(work, finished)
+            # A case that killed its worker has a result without its input or reference.
+            result = work.as_case(finished)
+            result.trials = finished.trials
+            self._publish(work, result)
         else:
             assign(work, briefing)
             if not work.todo:
                 self._publish(work, work.conclude())
         return work
-
-    def end(self, work: Work, outcome: Trial) -> None:
-        """Give a case a result that did not come from running it here."""
-        work.todo.clear()
-        result = work.as_case(outcome)
-        result.trials = outcome.trials if isinstance(outcome, CaseResult) else None
-        self._publish(work, result)
 
     def run_all(self, cases: Sequence[PlannedCase], briefing: Briefing) -> None:
         for case in cases:

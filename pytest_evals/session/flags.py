@@ -74,7 +74,7 @@ def _min_pass_rate(config: pytest.Config) -> float | None:
         return check_rate(flag, "--min-pass-rate")
     try:
         setting = config.getini("eval_min_pass_rate")
-    except TypeError:
+    except (TypeError, pytest.UsageError):
         setting = _toml_number(config)
     return None if setting == "" else check_rate(setting, "eval_min_pass_rate")
 

@@ -43,7 +43,15 @@ class Junit:
     def _amend(self, suite: Element, run: Run) -> None:
         # A crashed worker or an interrupt leaves a testcase without a name.
         suite[:] = [child for child in suite if child.tag != "testcase" or child.get("name")]
-        tagged = {_take_tag(testcase): testcase for testcase in suite.findall("testcase")}
+        node_ids = {testcase: _take_tag(testcase) for testcase in suite.findall("testcase")}
+        tagged = {node_id: testcase for testcase, node_id in node_ids.items()}
+        # A try that was rerun leaves a testcase that looks passed.
+        reruns = {
+            testcase
+            for testcase, node_id in node_ids.items()
+            if node_id and tagged[node_id] is not testcase and not _outcome(testcase)
+        }
+        suite[:] = [child for child in suite if child not in reruns]
         showing_failure = set()
         for node_id, testcase in tagged.items():
             if case := self._controller.result_of(node_id):

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from pytest_evals.declare.plan import Plan
 from pytest_evals.engine.launcher import Launcher
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.sweep import PATIENCE_SECONDS, Sweep
@@ -35,6 +36,7 @@ class CaseRunner:
         self._output = OutputRouter(config)
         self._share = Share()
         self._launcher: Launcher | None = None
+        self._plans: dict[str, Plan] = {}
         self._sweeps: dict[str, Sweep] = {}
         self._briefings: dict[str, Briefing] = {}
         self._stopped_evals: set[str] = set()
@@ -115,7 +117,7 @@ class CaseRunner:
             self._home.note(f"{plan.result.label} ran one case at a time, because {reason}.")
         self._secrets.refresh()
         sweep = self._launcher.sweep(plan, 1 if reason else self._launcher.concurrency(plan))
-        self._sweeps[plan.key] = sweep
+        self._sweeps[plan.key], self._plans[plan.key] = sweep, plan
         if self._has_stopped(item):
             sweep.stop()
         if not (item.get_closest_marker("xfail") or self._may_rerun(item)):
@@ -183,8 +185,7 @@ class CaseRunner:
         self._home.finished(result)
         if result.status not in ("failed", "errored"):
             return
-        sweep = self._sweeps.get(result.eval)
-        if result.status == "errored" and sweep and sweep.plan.options.fail_fast:
+        if result.status == "errored" and self._plans[result.eval].options.fail_fast:
             self.stop_eval(result.eval)
             self._home.tell_others("stop_eval", result.eval)
         self._failures += result.eval in self._counted
@@ -233,8 +234,12 @@ class CaseRunner:
         if result and result.status in ("failed", "errored"):
             return case_message(result, item.plan.result.declaration)
         self._secrets.refresh()
-        is_lookup = isinstance(error, pytest.FixtureLookupError)
-        text = str(error.formatrepr()) if is_lookup else format_error(error)  # type: ignore[attr-defined]
+        if isinstance(error, pytest.FixtureLookupError):
+            # Reversed, because an error's last line is the one that says what went wrong.
+            lines = error.formatrepr().errorstring.splitlines()
+            text = "\n".join(line.strip() for line in reversed(lines))
+        else:
+            text = format_error(error)
         return printable(Snapshot(self._secrets).text(text))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -255,9 +260,10 @@ class CaseRunner:
         error = call.excinfo and call.excinfo.value
         result = work and work.result
         if error and (call.when == "setup" or not result) and not isinstance(error, _NotRun):
-            sweep, work = self._sweep(item), work or Work(item.plan, item.case, self._secrets)
-            sweep.end(work, self._outcome_outside_engine(item, error))
-            result = work.result
+            outcome = self._outcome_outside_engine(item, error)
+            result = Work(item.plan, item.case, self._secrets).as_case(outcome)
+            self._plans[result.eval] = item.plan
+            self.finished(result)
         if result:
             report.duration = result.duration if call.when == "call" else report.duration
             if result.status in ("failed", "errored"):

@@ -164,3 +164,24 @@ def test_inherited_dataset_path_starts_at_the_file_that_declared_it(sandbox):
     sandbox.write("evals.py", "from common.base import Shared\nclass A(Shared): pass")
     assert sandbox.run().code == 0
     assert sandbox.statuses() == ["passed"]
+
+
+def test_in_process_runs_do_not_disturb_each_other(sandbox):
+    sandbox.write(
+        "test_outer.py",
+        """
+        import pytest
+        @pytest.mark.parametrize("again", range(3))
+        def test_inner(pytester, again):
+            pytester.makepyfile(evals='''
+                from pytest_evals import Eval, exact_match
+                async def same(text): return text
+                class A(Eval):
+                    class Meta:
+                        dataset, target = [{"input": "a"}, {"input": "b"}], same
+                        expected_field, scorers = "input", {"exact": exact_match}
+            ''')
+            pytester.runpytest_inprocess("--evals").assert_outcomes(passed=2)
+        """,
+    )
+    assert sandbox.pytest("-p", "pytester").code == 0

@@ -453,7 +453,7 @@ import sys
 from pytest_evals import Eval, exact_match
 class A(Eval):
     class Meta:
-        dataset, target, expected_field = [{"input": "a"}], str, "input"
+        dataset, target, expected_field = [{"input": "a"}], str.lower, "input"
         scorers = {"exact": exact_match}
 print(A.evaluate().passed, {"pytest", "asyncio", "tabulate", "jinja2"} & set(sys.modules))
 """

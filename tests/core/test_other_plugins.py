@@ -15,13 +15,13 @@ TOGETHER = """
 """
 
 
-def load(sandbox, *modules):
-    sandbox.env["PYTEST_PLUGINS"] += "," + ",".join(modules)
+def load(sandbox, plugin):
+    sandbox.env["PYTEST_ADDOPTS"] += f" -p {plugin}"
 
 
 @pytest.mark.parametrize("mode", ["strict", "auto"])
 def test_pytest_asyncio(sandbox, workers, mode):
-    load(sandbox, "pytest_asyncio.plugin")
+    load(sandbox, "asyncio")
     sandbox.evals(f"""{TOGETHER}
     import pytest_asyncio
     @pytest_asyncio.fixture
@@ -37,7 +37,7 @@ def test_pytest_asyncio(sandbox, workers, mode):
 
 
 def test_anyio(sandbox, workers):
-    load(sandbox, "anyio.pytest_plugin")
+    load(sandbox, "anyio")
     sandbox.evals(
         f"""{TOGETHER}
     import anyio, anyio.to_thread
@@ -58,7 +58,7 @@ def test_anyio(sandbox, workers):
 
 
 def test_pytest_cov(sandbox, workers):
-    load(sandbox, "pytest_cov.plugin")
+    load(sandbox, "pytest_cov")
     sandbox.write("agent.py", "async def run(n):\n    return min(n, 8)\ndef unused():\n    pass")
     sandbox.evals("""
         import agent
@@ -72,7 +72,7 @@ def test_pytest_cov(sandbox, workers):
 
 @pytest.mark.parametrize("kind", ["async", ""], ids=["async", "sync"])
 def test_pytest_timeout_limits_the_case_not_the_wait(sandbox, workers, kind):
-    load(sandbox, "pytest_timeout")
+    load(sandbox, "timeout")
     sleep = "await asyncio.sleep" if kind else "time.sleep"
     sandbox.evals(
         f"""
@@ -90,9 +90,9 @@ def test_pytest_timeout_limits_the_case_not_the_wait(sandbox, workers, kind):
 
 
 def test_pytest_randomly(sandbox, workers):
-    load(sandbox, "pytest_randomly")
+    load(sandbox, "randomly")
     sandbox.evals(TOGETHER + "    class B(A): pass")
-    code, text = sandbox.run("-p", "no:cacheprovider", "-v", "--randomly-seed=1", *workers)
+    code, text = sandbox.run("-v", "--randomly-seed=1", *workers)
     assert code == 0
     shown = [text.index(f"A::case[{n}]") for n in range(10)]
     assert shown != sorted(shown)
@@ -102,7 +102,7 @@ def test_pytest_randomly(sandbox, workers):
 
 @pytest.mark.parametrize("fixture", ["", ", tmp_path", ", tmp_path_factory"])
 def test_a_rerun_really_runs_again(sandbox, workers, fixture):
-    load(sandbox, "pytest_rerunfailures")
+    load(sandbox, "rerunfailures")
     sandbox.evals(f"""
         class A(Base):
             async def predict(self, case{fixture}):
@@ -118,6 +118,6 @@ def test_a_rerun_really_runs_again(sandbox, workers, fixture):
 
 
 def test_all_at_once(sandbox):
-    del sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], sandbox.env["PYTEST_PLUGINS"]
+    del sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], sandbox.env["PYTEST_ADDOPTS"]
     sandbox.evals(TOGETHER)
     assert sandbox.run("--cov=.", "--timeout=60", "--reruns=1", "-n2").code == 0
