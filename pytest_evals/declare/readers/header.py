@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 # How many rows, blank ones aside, are looked at.
 SAMPLE_ROWS = 40
+_SAMPLE_COLUMNS = 1000
 
 
 class Record(NamedTuple):
@@ -27,14 +28,19 @@ def filled(cells: Sequence[Any]) -> list[Any]:
     return [cell for cell in cells if not is_blank(cell)]
 
 
+def is_empty(cells: Sequence[Any]) -> bool:
+    return all(map(is_blank, cells))
+
+
 def header_index(rows: Sequence[Sequence[Any]]) -> int:
     """Which of a table's first rows is the header: the first, unless it is plainly a title.
 
     A title wrongly taken for the header ends in an error about the rows below. The opposite
     mistake would lose rows silently, so it takes evidence to skip one.
     """
-    places = [index for index, cells in enumerate(rows) if filled(cells)]
-    records = [Record(rows[index], index > 0 and not filled(rows[index - 1])) for index in places]
+    rows = [cells[:_SAMPLE_COLUMNS] for cells in rows]
+    places = [index for index, cells in enumerate(rows) if not is_empty(cells)]
+    records = [Record(rows[index], index > 0 and is_empty(rows[index - 1])) for index in places]
     for index in reversed(range(1, min(len(records), SAMPLE_ROWS // 2))):
         if _is_header(records[:index], records[index], records[index + 1 :]):
             return places[index]

@@ -11,6 +11,7 @@ from pytest_evals.declare.readers.header import (
     filled,
     header_index,
     is_blank,
+    is_empty,
     is_number,
 )
 from pytest_evals.errors import DeclarationError
@@ -31,7 +32,7 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
     previous = last = header
     for line in lines:
         cells = line[1]
-        if not cells or (is_blank(cells[0]) and not filled(cells)):
+        if is_empty(cells):
             continue
         if cells == header[1] and width > 1:
             raise file.error(line[0], "the header is repeated here. Delete this row.")
@@ -49,13 +50,13 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
 def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, Iterator[Line]]:
     if file.header_row is not None:
         header = next((line for line in lines if line[0] >= file.header_row), None)
-        if header is None or header[0] != file.header_row or not filled(header[1]):
+        if header is None or header[0] != file.header_row or is_empty(header[1]):
             raise file.error(file.header_row, "there is no header here. Correct Meta.header_row.")
         return header, lines
     sample: list[Line] = []
     for line in lines:
         # One blank row is enough to mark a gap.
-        if filled(line[1]) or (sample and filled(sample[-1][1])):
+        if not is_empty(line[1]) or (sample and not is_empty(sample[-1][1])):
             sample.append(line)
         if len(sample) == SAMPLE_ROWS:
             break

@@ -27,17 +27,26 @@ class _Node(NamedTuple):
     # Bytes and levels, were every alias written out.
     size: int
     depth: int
-    # A mapping's keys and values alternate.
+    # Kept only for what may be a list of rows, or hold one.
     children: Sequence["_Node"] = ()
 
 
-class _Open(NamedTuple):
+class _Open:
     """A list or mapping whose end is still to come."""
 
-    is_mapping: bool
-    anchor: str | None
-    line: int
-    children: list[_Node]
+    def __init__(self, anchor: str | None, line: int, *, is_mapping: bool) -> None:
+        self.anchor = anchor
+        self.line = line
+        self.is_mapping = is_mapping
+        self.size = 2
+        self.depth = 1
+        # A mapping's keys and values alternate.
+        self.values: list[Any] = []
+        self.children: list[_Node] = []
+        self.keys: set[str] = set()
+
+    def wants_key(self) -> bool:
+        return self.is_mapping and len(self.values) % 2 == 0
 
 
 def read(file: DataFile) -> Iterator[Row]:
@@ -92,6 +101,19 @@ def _documents(file: DataFile) -> list[_Node]:
     return builder.documents
 
 
+def _mapping(keys_and_values: list[Any]) -> Row:
+    own: Row = {}
+    merged: Row = {}
+    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+        parts = value if isinstance(value, list) else [value]
+        if key == "<<" and all(isinstance(part, dict) for part in parts):
+            for part in reversed(parts):
+                merged |= part
+        else:
+            own[key] = value
+    return merged | own if merged else own
+
+
 class _Builder:
     def __init__(self, file: DataFile, text: Text) -> None:
         self.documents: list[_Node] = []
@@ -134,27 +156,38 @@ class _Builder:
         if len(self._open) >= MAX_DEPTH + 2:
             raise self._file.too_deep(self._row_line)
         self._anchors.pop(event.anchor, None)
-        self._open.append(_Open(is_mapping, event.anchor, self.line, []))
+        self._open.append(_Open(event.anchor, self.line, is_mapping=is_mapping))
 
     def _end(self, ended: _Open) -> None:
-        children = ended.children
-        size = 2 + sum(child.size for child in children)
-        if size > MAX_ROW_BYTES and not self._is_a_list_of_rows(ended):
-            raise self._file.too_large(self._row_line)
-        depth = 1 + max((child.depth for child in children), default=0)
-        value = self._mapping(children) if ended.is_mapping else [node.value for node in children]
-        kept = children if len(self._open) < 2 else ()
-        self._place(_Node(value, ended.line, size, depth, kept), ended.anchor)
-
-    def _is_a_list_of_rows(self, ended: _Open) -> bool:
-        if len(self._open) == 1:
-            return self._open[0].is_mapping and not ended.is_mapping
-        return not self._open
+        value = _mapping(ended.values) if ended.is_mapping else ended.values
+        self._place(_Node(value, ended.line, ended.size, ended.depth, ended.children), ended.anchor)
 
     def _place(self, node: _Node, anchor: str | None) -> None:
         if anchor:
             self._anchors[anchor] = node
-        (self._open[-1].children if self._open else self.documents).append(node)
+        if not self._open:
+            self.documents.append(node)
+            return
+        parent = self._open[-1]
+        if parent.wants_key():
+            self._add_key(parent, node)
+        parent.values.append(node.value)
+        parent.size += node.size
+        parent.depth = max(parent.depth, node.depth + 1)
+        if self._is_between_rows():
+            parent.children.append(node)
+        elif parent.size > MAX_ROW_BYTES:
+            raise self._file.too_large(self._row_line)
+
+    def _add_key(self, parent: _Open, key: _Node) -> None:
+        if not isinstance(key.value, str):
+            raise self._file.error(
+                key.line, "a field's name is not text. Put quotes around text such as {{x}}."
+            )
+        if key.value in parent.keys:
+            raise self._file.repeated(key.line, key.value)
+        if key.value != "<<":
+            parent.keys.add(key.value)
 
     def _aliased(self, anchor: str) -> _Node:
         if anchor not in self._anchors:
@@ -165,29 +198,10 @@ class _Builder:
             )
         return self._anchors[anchor]._replace(line=self.line)
 
-    def _mapping(self, children: list[_Node]) -> Row:
-        own: Row = {}
-        merged: Row = {}
-        for key, node in zip(children[::2], children[1::2], strict=True):
-            if not isinstance(key.value, str):
-                raise self._file.error(
-                    key.line, "a field's name is not text. Put quotes around text such as {{x}}."
-                )
-            if key.value in own:
-                raise self._file.repeated(key.line, key.value)
-            parts = node.value if isinstance(node.value, list) else [node.value]
-            if key.value == "<<" and all(isinstance(part, dict) for part in parts):
-                for part in reversed(parts):
-                    merged |= part
-            else:
-                own[key.value] = node.value
-        return merged | own if merged else own
-
     def _scalar(self, event: Any) -> Any:
         text: str = event.value
         self._check_tag(event.tag, "str", "int", "float", "bool", "null")
-        parent = self._open[-1] if self._open else None
-        is_key = parent is not None and parent.is_mapping and len(parent.children) % 2 == 0
+        is_key = self._open and self._open[-1].wants_key()
         if is_key or event.tag in ("!", f"{_CORE}str") or (event.style and not event.tag):
             return text
         if text in _WORDS:
