@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_evals.reports.text import one_line
 
-Writer = Callable[[float, Sequence[float]], str]
+Writer = Callable[[float, Sequence[float], int], str]
 
 UNKNOWN = "unknown"
 # Closer than this is float rounding, not a difference.
@@ -26,10 +26,10 @@ def _digits(value: float, fewest: int, bars: Sequence[float]) -> int:
     return _MOST_DIGITS
 
 
-def percent(rate: float | None, bars: Sequence[float] = ()) -> str:
+def percent(rate: float | None, bars: Sequence[float] = (), fewest: int = 3) -> str:
     if rate is None:
         return UNKNOWN
-    digits = _digits(rate, 3, (0, 1, *bars))
+    digits = _digits(rate, fewest, (0, 1, *bars))
     return f"{round(rate, digits):.{digits - 2}%}"
 
 
@@ -38,17 +38,19 @@ def bar(rate: float) -> str:
     return f"{rate * 100:.10g}%"
 
 
-def number(value: float, bars: Sequence[float] = ()) -> str:
+def number(value: float, bars: Sequence[float] = (), fewest: int = 3) -> str:
     """A score or a metric, without trailing zeros."""
     if value % 1 == 0:
         return f"{value:,.0f}"
-    return f"{value:,.{_digits(value, 3, (0, 1, *bars))}f}".rstrip("0").rstrip(".")
+    return f"{value:,.{_digits(value, fewest, (0, 1, *bars))}f}".rstrip("0").rstrip(".")
 
 
 def pair(before: float, after: float, write: Writer = number) -> tuple[str, str]:
     """Two values that read differently if they differ, however slightly."""
-    between = [(before + after) / 2] if _side(before, after) else []
-    return write(before, between), write(after, between)
+    digits = 3
+    while _side(before, after) and round(before, digits) == round(after, digits):
+        digits += 1
+    return write(before, (), digits), write(after, (), digits)
 
 
 def change(before: float, after: float, write: Writer = number) -> str:
