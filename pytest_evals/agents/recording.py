@@ -35,9 +35,14 @@ class Recording:
     # The threads that were there before, if this began as the only recording and still is.
     _older_threads: list[threading.Thread] | None = None
     # Reads what an SDK's agent has been seen to do.
-    _progress: Callable[[], AgentRun] | None = None
+    _progress: Callable[[], AgentRun] | None
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget a try that was refused."""
+        self._progress = None
         self._steps: list[Step] = []
         self._usages: list[Usage | None] = []
         # Calls that a recorded response asked for, whose results may be recorded next.
@@ -152,9 +157,8 @@ def _with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
 
 
 def _may_leave_work_running(error: type[BaseException]) -> bool:
-    """A cancellation or a time limit. The engine's own is named CaseTimeout."""
-    stopped_waiting = issubclass(error, TimeoutError) or error.__name__.endswith("Timeout")
-    return stopped_waiting or not issubclass(error, Exception)
+    """A cancellation or a time limit."""
+    return issubclass(error, TimeoutError) or not issubclass(error, Exception)
 
 
 def _turns(steps: list[Step]) -> int:

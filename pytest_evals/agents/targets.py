@@ -15,7 +15,7 @@ _ENTRY_POINTS = ("run", "predict", "__call__")
 
 def resolve_target(obj: Any) -> Target:
     """Check that `obj` can be run with one input. Nothing is called, loaded or instantiated."""
-    if isinstance(obj, _FUNCTIONS):
+    if isinstance(obj, _FUNCTIONS) or (isinstance(obj, type) and obj.__module__ == "builtins"):
         return _function_target(obj, _name_of(obj))
     from pytest_evals.agents import sdks
 

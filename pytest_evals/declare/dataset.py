@@ -1,11 +1,10 @@
 """`Dataset`: a named source of cases, with its reader options and queries."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
 from typing import Any, ClassVar
 
+from pytest_evals.declare.origin import declaring_file
 from pytest_evals.declare.query import Query
 from pytest_evals.declare.readers.file import Row
 from pytest_evals.declare.sources import RowSource, iter_rows, source_path
@@ -49,12 +48,8 @@ class Dataset:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        # From the stack, as a file loaded by path or by runpy may not be in sys.modules.
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_globals.get("__name__") != cls.__module__:
-            frame = frame.f_back
-        file = frame.f_globals.get("__file__") if frame else None
-        cls._folder = Path(file).absolute().parent if file else None
+        file = declaring_file(cls)
+        cls._folder = file.parent if file else None
 
 
 class _Declared(RowSource):

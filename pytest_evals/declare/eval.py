@@ -1,10 +1,11 @@
 """The class that users subclass."""
 
-import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from pytest_evals.declare.origin import declaring_file
 
 if TYPE_CHECKING:
     from pytest_evals.declare.case import Case
@@ -30,9 +31,7 @@ class Eval:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # Noted now, because another folder's evals.py may take over the module's name later.
-        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-        cls._file = Path(file).absolute() if file else None
+        cls._file = declaring_file(cls)
 
     @cached_property
     def target(self) -> Any:

@@ -1,6 +1,8 @@
 """Reading an Eval class: the options it inherits and the methods it overrides."""
 
 import inspect
+from collections.abc import Iterator
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,10 @@ def inherited_options(cls: type[Eval]) -> tuple[dict[str, Any], Path]:
             options |= own
             if "dataset" in own:
                 dataset_folder = folders[part]
+                if isinstance(own["dataset"], Iterator):
+                    # A subclass, or a second evaluate(), must get the same rows again.
+                    kept, options["dataset"] = tee(own["dataset"])
+                    setattr(part, "dataset", kept)  # noqa: B010
     if isinstance(options.get("abstract"), bool):
         del options["abstract"]
     return options, dataset_folder

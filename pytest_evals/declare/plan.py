@@ -26,10 +26,9 @@ from pytest_evals.declare.sources import iter_rows
 from pytest_evals.errors import DeclarationError, EvalsError, suggestion
 from pytest_evals.results.records import EvalResult
 from pytest_evals.results.secrets import Secrets
+from pytest_evals.results.threshold import reaches
 from pytest_evals.scoring.binding import bind
 
-# Three scores of 0.7 average to a hair under 0.7.
-_ROUNDING = 1e-9
 _ASYNC_CONCURRENCY = 16
 
 
@@ -103,21 +102,21 @@ class Plan:
         return {scorer.name: scorer.call(run, expected, given, case) for scorer in self.scorers}
 
     def input_and_reference(self, case: Case) -> tuple[Any, Any]:
-        field = self.options.input_field or "input"
-        reference = self.options.expected_field
-        return Case.get(case, field, case), case[reference] if reference else None
+        field, reference = self.options.input_field or "input", self.options.expected_field
+        has_input = not self.own_predict or field in case
+        return case[field] if has_input else case, case[reference] if reference else None
 
     def decide(self, scores: Mapping[str, float]) -> bool | None:
-        bar = self.options.threshold - _ROUNDING
+        bar = self.options.threshold
         for name in self.options.required:
             if name not in scores:
                 raise DeclarationError(
                     f"Meta.required names {name!r}, which score() did not return. "
                     f"{suggestion(name, scores)}"
                 )
-            if scores[name] < bar:
+            if not reaches(scores[name], bar):
                 return False
-        return math.fsum(scores.values()) / len(scores) >= bar if scores else None
+        return reaches(math.fsum(scores.values()) / len(scores), bar) if scores else None
 
 
 def make_plans(

@@ -10,11 +10,12 @@ import msgspec
 from pytest_evals.declare.case import find_field
 from pytest_evals.declare.options import Options
 from pytest_evals.errors import DeclarationError, suggestion
-from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES
+from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.secrets import Secrets
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
+_WRONG_HEADER = " If a table's header was misread, set header_row or delimiter on its Dataset."
 _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
@@ -134,11 +135,9 @@ class CaseBuilder:
     def _row_digest(self, row: dict[str, Any], position: int) -> str:
         try:
             encoded = _encode(row)
-            is_deep = len(encoded) > MAX_DEPTH and (
-                encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH and _is_too_deep(row)
-            )
+            is_deep = len(encoded) > MAX_DEPTH and is_too_deep(row, encoded)
         except _UNENCODABLE:
-            is_deep = _is_too_deep(row)
+            is_deep = is_too_deep(row)
             encoded = b"" if is_deep else self._encode_unusual(row)
         if is_deep:
             raise DeclarationError(
@@ -169,24 +168,9 @@ def _read(row: dict[str, Any], field: str, reader: str, position: int) -> Any:
         return row[column]
     raise DeclarationError(
         f"{reader} wants the field {field!r}, which row {position + 1} does not have. "
-        f"{suggestion(field, row)}"
+        f"{suggestion(field, row)}{_WRONG_HEADER if position == 0 else ''}"
     )
 
 
 def _hash(data: bytes, size: int) -> str:
     return blake2b(data, digest_size=size).hexdigest()
-
-
-def _is_too_deep(row: dict[str, Any]) -> bool:
-    level: Iterable[Any] = [row]
-    for _ in range(MAX_DEPTH):
-        # Keyed by id, so that shared or circular parts cannot multiply.
-        level = {
-            id(child): child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list | tuple)
-        }.values()
-        if not level:
-            return False
-    return True

@@ -8,14 +8,16 @@ from pytest_evals.errors import EvalsError
 
 T = TypeVar("T")
 Outcome: TypeAlias = tuple[Any, BaseException | None]
+_PLAIN = frozenset((str, bool, float, int, dict))
 
 
-class CaseTimeout(EvalsError):
+class CaseTimeout(EvalsError, TimeoutError):
     pass
 
 
 def is_awaitable(value: Any) -> bool:
-    return hasattr(type(value), "__await__")
+    # Looking for an attribute that a type lacks is slow, and most values are plain.
+    return type(value) not in _PLAIN and hasattr(type(value), "__await__")
 
 
 async def settle(value: Any) -> Outcome:
@@ -46,9 +48,6 @@ class Caller:
     async def back_off(self, seconds: float, tries: int) -> None:
         """Wait, after a call was refused for the `tries`-th time."""
         time.sleep(seconds)
-
-    def accepted(self) -> None:
-        """A call went through."""
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:

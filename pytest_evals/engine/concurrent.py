@@ -168,7 +168,7 @@ class ConcurrentSweep(Sweep):
                 self._deliver(work, trial)
                 if work is self._awaited or not self._flying:
                     self._changed.notify_all()
-            caller.release_slot()
+            caller.end_trial(was_accepted=trial.status != "errored")
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -188,5 +188,5 @@ class ConcurrentSweep(Sweep):
         self._attach()
         for trial_run in stuck:
             trial_run.end_with(CaseTimeout(", while a sync call in async code blocked the loop"))
-            self._deliver(trial_run.work, trial_run.trial)
+            self._deliver(trial_run.work, trial_run.record)
         self._on_loop(self._fill)

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_evals.engine.callers import Caller, CaseTimeout, Outcome, is_awaitable, settle, unwrap
 from pytest_evals.engine.threads import DaemonPool
 
-# Each refusal costs a slot and each accepted call earns back a part of one. While calls are being
+# Each refusal costs a slot and each finished trial earns back a part of one. While calls are being
 # refused that settles where about one in thirteen is: busy enough to use the provider's whole
 # allowance, yet a case is all but never refused six times. Without refusals it recovers fast.
 _GAIN_UNDER_PRESSURE = 0.08
@@ -41,7 +41,7 @@ class LoopCaller(Caller):
     def take_slot(self) -> None:
         self._used += 1
 
-    def release_slot(self) -> None:
+    def _release_slot(self) -> None:
         self._used -= 1
         while self._retries and self.has_room:
             turn = heapq.heappop(self._retries)[-1]
@@ -50,10 +50,11 @@ class LoopCaller(Caller):
                 turn.set_result(None)
         self._on_room()
 
-    def accepted(self) -> None:
-        if self._limit < self._most:
+    def end_trial(self, *, was_accepted: bool) -> None:
+        if was_accepted:
             gain = _GAIN_UNDER_PRESSURE if self._backing_off else _GAIN
             self._limit = min(self._most, self._limit + gain)
+        self._release_slot()
 
     async def back_off(self, seconds: float, tries: int) -> None:
         self._limit = max(1.0, min(self._limit, self._used) - 1)
@@ -63,7 +64,7 @@ class LoopCaller(Caller):
         self._backing_off -= 1
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._retries, (-tries, next(self._arrival), turn))
-        self.release_slot()
+        self._release_slot()
         await turn
 
     async def call(self, function: Callable[[], Any], is_async: bool, seconds: float | None) -> Any:

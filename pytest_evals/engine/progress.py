@@ -28,12 +28,18 @@ class Tally:
 
     def count(self, result: CaseResult, replacing: CaseResult | None) -> None:
         self.in_flight.discard((result.eval, result.id))
-        for case, step in ((result, 1), (replacing, -1)):
-            if case is not None:
-                self.done += step
-                self.passed += step * (case.status == "passed")
-                self.skipped += step * (case.status == "skipped")
-                self.reused += step * case.reused
+        self._add(result, 1)
+        if replacing is not None:
+            self._add(replacing, -1)
+
+    def _add(self, case: CaseResult, step: int) -> None:
+        self.done += step
+        if case.status == "passed":
+            self.passed += step
+        elif case.status == "skipped":
+            self.skipped += step
+        if case.reused:
+            self.reused += step
 
     def line(self, elapsed: float) -> str:
         parts = [f"evals: {self.done:,}/{self.selected:,} done"]

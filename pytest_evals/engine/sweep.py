@@ -11,11 +11,12 @@ from pytest_evals.engine.pacer import Pacer
 from pytest_evals.engine.reuse import Briefing, assign
 from pytest_evals.engine.trial import TrialRun
 from pytest_evals.engine.work import Work
-from pytest_evals.results.records import CaseResult, Trial
+from pytest_evals.results.records import CaseResult
 from pytest_evals.results.secrets import Secrets
 
 # After fail_fast or -x, calls in flight are paid for, so they get this long to come back.
 PATIENCE_SECONDS = 5.0
+_NOTICEABLE_SECONDS = 0.002
 
 
 class Sink(Protocol):
@@ -39,6 +40,7 @@ class Sweep:
         self.stopped = False
         # Seconds in calls during which the process was not computing.
         self.idle_seconds = 0.0
+        self._computed = time.process_time()
         self._sink = sink
         self._secrets = secrets
         self._pacer = pacer
@@ -70,14 +72,13 @@ class Sweep:
     def finish(self, work: Work) -> None:
         """Return when the case has its result, or will get none because the sweep stopped."""
         while work.todo and not self.stopped:
-            if delay := self._delay(work):
+            if self._pacer and (delay := self._delay(work)):
                 time.sleep(min(delay, 0.2))
                 continue
-            trial_run = self._begin(work)
-            computed = time.process_time()
-            trial = run_to_end(trial_run.run(_BLOCKING))
-            if trial_run.stored is None:
-                self.idle_seconds += trial.duration - (time.process_time() - computed)
+            trial = run_to_end(self._begin(work).run(_BLOCKING))
+            if trial.duration > _NOTICEABLE_SECONDS and not trial.reused:
+                before, self._computed = self._computed, time.process_time()
+                self.idle_seconds += max(0.0, trial.duration - (self._computed - before))
             self._deliver(work, trial)
 
     def hold(self) -> None:
@@ -101,10 +102,10 @@ class Sweep:
         work.running += 1
         return TrialRun(work, *work.todo.pop(0))
 
-    def _deliver(self, work: Work, trial: Trial) -> None:
+    def _deliver(self, work: Work, trial: CaseResult) -> None:
         work.trials.append(trial)
         if len(work.trials) < self.plan.options.repeats:
-            self._sink.spare(work.as_case(trial))
+            self._sink.spare(trial)
         elif work.result is None:
             self._publish(work, work.conclude())
         work.running -= 1

@@ -45,18 +45,17 @@ class Work:
         # Each trial still to start, with the stored trial whose output it scores, if any.
         self.todo: list[tuple[int, Trial | None]] = []
 
-    def conclude(self) -> CaseResult:
-        if self.plan.options.repeats == 1:
-            return self.as_case(self.trials[0])
-        trials = sorted(self.trials, key=lambda trial: trial.trial)
-        result = self.as_case(_combined(trials, self.plan.options.passes_needed))
-        result.trials = trials
-        return result
-
-    def as_case(self, trial: Trial) -> CaseResult:
+    def blank(self, status: Status) -> CaseResult:
+        """The case's record, before a target has given anything."""
         case, stored = self.case, Snapshot(self.secrets).value
         return CaseResult(
-            **as_fields(trial),
+            status=status,
+            output=None,
+            scores={},
+            reasons={},
+            error=None,
+            duration=0.0,
+            trace=[],
             id=case.id,
             input=stored(case.input),
             expected=stored(case.expected),
@@ -66,6 +65,18 @@ class Work:
             row_digest=case.row_digest,
             groups=case.groups,
         )
+
+    def as_case(self, trial: Trial) -> CaseResult:
+        return replace(self.blank(trial.status), **as_fields(trial))
+
+    def conclude(self) -> CaseResult:
+        if self.plan.options.repeats == 1:
+            (only,) = self.trials
+            return only if isinstance(only, CaseResult) else self.as_case(only)
+        trials = sorted(map(as_trial, self.trials), key=lambda trial: trial.trial)
+        result = self.as_case(_combined(trials, self.plan.options.passes_needed))
+        result.trials = trials
+        return result
 
 
 def as_fields(record: Trial) -> dict[str, Any]:

@@ -12,6 +12,7 @@ _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;
 _STYLE_OF = {"passed": "green", "fixed": "green", "failed": "red", "errored": "red", "broke": "red"}
 # With the label before it, a brief value fits in 100 columns.
 _BRIEF = 86
+_BRIEF_LINES = 6
 _FULL = 20_000
 
 Field = tuple[str, str]
@@ -62,6 +63,8 @@ def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]
         yield label, one_line(value, _BRIEF)
     scores = [cases.scores_line(case, declaration.threshold), *cases.reason_lines(case, _BRIEF)]
     yield "scores", "\n".join(filter(None, scores))
+    printed = (case.captured or "").splitlines()[-_BRIEF_LINES:]
+    yield "printed", "\n".join(one_line(line, _BRIEF) for line in printed)
 
 
 def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
@@ -78,6 +81,7 @@ def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
         if cases.has_output(trial):
             yield " output", as_block(trial.output, _FULL)
         yield from ((f" {label}", text) for label, text in _outcome_fields(trial, declaration))
+    yield "printed", as_block(case.captured or "", _FULL)
     yield "took", "; ".join(details.remarks(case))
 
 

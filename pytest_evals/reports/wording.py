@@ -88,7 +88,7 @@ def eval_notes(result: EvalResult) -> list[str]:
     said = []
     if result.unreadable:
         replies = counted(result.unreadable, "judge reply", "judge replies")
-        said.append(f"{replies} unreadable, scored 0.")
+        said.append(f"{replies} unreadable, counted as 0.")
     if reused := sum(case.reused for case in result.cases):
         said.append(f"{counted(reused, 'result')} reused from an earlier run.")
     if result.declaration.repeats > 1:

@@ -55,8 +55,8 @@ class Journal:
         # After a write that failed half-way, the next record needs a line of its own.
         rest = b"\n%b\n" % record if self._torn else record + b"\n"
         self._torn = True
-        while rest:
-            rest = rest[self._file.write(rest) :]
+        while (written := self._file.write(rest)) < len(rest):
+            rest = rest[written:]
         self._torn = False
 
     def sync(self) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
-from pytest_evals.limits import MAX_DEPTH, MAX_STORED_BYTES
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.limits import MAX_DEPTH, MAX_STORED_BYTES, is_too_deep
+from pytest_evals.results.records import Step
+from pytest_evals.results.secrets import SHORTEST_SECRET, Secrets
 
 # Python refuses to turn much longer integers into text.
 _WIDEST_INT_BITS = 10_000
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 class Snapshot:
@@ -31,16 +33,35 @@ class Snapshot:
     def value(self, value: Any) -> Any:
         """A plain copy of at most 1 MB; past that, the start of its JSON as text."""
         if type(value) is str:
-            return self.text(value)
+            is_trivial = len(value) < SHORTEST_SECRET and value.isascii()
+            return value if is_trivial else self.text(value)
+        if type(value) in (dict, list) and (copied := self._quick_copy(value)) is not None:
+            return copied
         plain = self.whole(value)
         if type(plain) in (dict, list):
             encoded = msgspec.json.encode(plain)
             return self._cut(encoded) if len(encoded) > MAX_STORED_BYTES else plain
         return self.text(plain) if type(plain) is str else plain
 
-    def fields(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
-        """A mapping that stays one, however large: each value is cut on its own."""
-        return {self._key(key): self.value(value) for key, value in mapping.items()}
+    def steps(self, steps: list[Step]) -> list[Step]:
+        """A trace stays a list of mappings, however large: each value is cut on its own."""
+        copied: list[Step] | None = self._quick_copy(steps)
+        return copied or [
+            {self._key(key): self.value(value) for key, value in step.items()} for step in steps
+        ]
+
+    def _quick_copy(self, value: Any) -> Any:
+        """A copy, if the value is small, plain JSON without secrets; else None."""
+        try:
+            encoded = _encode(value)
+            if len(encoded) > MAX_STORED_BYTES or self._secrets.found_in(encoded):
+                return None
+            if is_too_deep(value, encoded):
+                return None
+            copied = _decode(encoded)
+            return copied if copied == value else None
+        except Exception:  # Comparing may run users' code.
+            return None
 
     def text(self, text: str) -> str:
         text = self._whole_text(text)

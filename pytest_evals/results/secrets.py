@@ -4,7 +4,7 @@ import os
 import re
 import time
 
-_SHORTEST = 16
+SHORTEST_SECRET = 16
 _FRESH_SECONDS = 0.01
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
@@ -20,6 +20,7 @@ class Secrets:
         self._seen_names: dict[str, bool] = {}
         # Longest first, so that a secret that holds another is masked whole.
         self._masks: dict[str, str] = {}
+        self._in_json: list[bytes] = []
         self.refresh()
 
     def refresh_if_stale(self) -> None:
@@ -36,7 +37,7 @@ class Secrets:
                 self._remember(name, os.environ.get(name, ""))
 
     def _remember(self, name: str, value: str) -> None:
-        if len(value) < _SHORTEST or value in self._masks:
+        if len(value) < SHORTEST_SECRET or value in self._masks:
             return
         import json
         from urllib.parse import quote
@@ -44,11 +45,18 @@ class Secrets:
         # Error messages and logs hold a value escaped as often as plain.
         encoded = quote(value, safe="", errors="replace")
         spellings = {value, value.strip(), repr(value)[1:-1], json.dumps(value)[1:-1], encoded}
-        found = {text: f"[masked {name}]" for text in spellings if len(text) >= _SHORTEST}
+        found = {text: f"[masked {name}]" for text in spellings if len(text) >= SHORTEST_SECRET}
         self._masks = dict(sorted((self._masks | found).items(), key=lambda pair: -len(pair[0])))
+        self._in_json = [
+            json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="replace")
+            for text in self._masks
+        ]
+
+    def found_in(self, encoded_json: bytes) -> bool:
+        return any(secret in encoded_json for secret in self._in_json)
 
     def mask(self, text: str) -> str:
-        if len(text) >= _SHORTEST:
+        if len(text) >= SHORTEST_SECRET:
             for secret, mask in self._masks.items():
                 if secret in text:
                     text = text.replace(secret, mask)

@@ -63,12 +63,16 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     layers = (scorer, _unwrapped(scorer), getattr(scorer, "__wrapped__", None))
     wants_run = any(getattr(layer, "wants_run", False) for layer in layers)
     positional, keywords = arguments_for(scorer, wants_run)
+    is_usual = tuple(positional) == ("output", "expected") and not keywords
 
     def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
         output = run if wants_run else run.output
-        values = {"output": output, "expected": expected, "input": input, "case": case}
-        returned = scorer(*[values[key] for key in positional], **{k: values[k] for k in keywords})
-        if isinstance(returned, float | int):
+        if is_usual:
+            returned = scorer(output, expected)
+        else:
+            given = {"output": output, "expected": expected, "input": input, "case": case}
+            returned = scorer(*map(given.get, positional), **{key: given[key] for key in keywords})
+        if isinstance(returned, (float, int)):
             return returned
         return drive(autoevals.converted(returned))
 

@@ -66,6 +66,9 @@ def _real_number(returned: Any) -> float:
 
     # NumPy scalars, and arrays or tensors with no dimension.
     value = returned.item() if getattr(returned, "shape", None) == () else returned
+    if str(getattr(returned, "dtype", "")) in ("float16", "float32") and isinstance(value, float):
+        # Widened bit for bit, float32's 0.7 would fall short of a threshold of 0.7.
+        return float(str(returned))
     if isinstance(value, Number) and hasattr(value, "__float__"):
         return float(value)
     if callable(value):

@@ -91,6 +91,7 @@ class Controller:
         except EvalsError as error:
             raise pytest.UsageError(self._secrets.mask(str(error))) from None
         self.has_run = True
+        self._scores_are_heard = bool(self._config.hook.pytest_evals_score.get_hookimpls())
         if broken:
             self.recorder.note_problem("Collection failed, so evals may be missing.")
         for listing in manifest.listings:
@@ -161,7 +162,7 @@ class Controller:
         if not self.recorder.has_recorded(result):
             hook = self._config.hook
             try:
-                for name, value in result.scores.items():
+                for name, value in result.scores.items() if self._scores_are_heard else ():
                     hook.pytest_evals_score(result=result, name=name, value=value)
             finally:
                 hook.pytest_evals_case_finished(result=result)

@@ -13,6 +13,7 @@ import pytest
 from pytest_evals.declare.options import check_option
 from pytest_evals.engine.settings import RunSettings, parse_shard
 from pytest_evals.errors import EvalsError, StoreError
+from pytest_evals.reports.export import is_step_summary
 from pytest_evals.results.gate import check_rate
 from pytest_evals.results.store import DEFAULT_FOLDER
 
@@ -109,12 +110,11 @@ def clear_outputs(flags: Flags) -> None:
                 raise EvalsError(f"--eval-{kind} would overwrite {flag}'s file. Use another path.")
         if path.is_dir() or path.suffix == ".py" or path.resolve().is_relative_to(stored_runs):
             raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")
-    for kind, path in flags.outputs.items():
+    for path in flags.outputs.values():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # A step summary holds other steps' text too.
-            is_shared = kind == "markdown" and str(path) == os.environ.get("GITHUB_STEP_SUMMARY")
-            if path.is_file() and not is_shared:
+            if path.is_file() and not is_step_summary(path):
                 path.resolve().unlink()
         except OSError as error:
             raise StoreError(f"Cannot write {path}: {error.strerror}.") from None

@@ -48,6 +48,7 @@ class EvalClass(pytest.Class):
     def collect(self) -> Iterable[pytest.Item]:
         self.add_marker("evals")
         plans = self.collection.plans_of(self)
+        self.case_keywords = dict(self.keywords)
         self._register_fixture_methods(plans[0].cls)
         self.fixtures = Fixtures(self, plans[0], rescoring=self.collection.rescoring)
         return [
@@ -111,6 +112,8 @@ class CaseItem(pytest.Item):
     def __init__(self, *, parent: EvalClass, plan: Plan, case: PlannedCase) -> None:
         name = case_name(case.id, plan.variant)
         super().__init__(name, parent, nodeid=f"{parent.nodeid}::{name}")
+        # Each of an item's three reports copies its keywords, and pytest's own mapping is slow.
+        self.keywords = {name: True, **parent.case_keywords}
         self.plan = plan
         self.case = case
 
@@ -121,11 +124,11 @@ class CaseItem(pytest.Item):
         __tracebackhide__ = True
         self.parent.collection.runner.run(self)
 
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> str:
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return self.parent.collection.runner.describe_failure(self, excinfo.value)
 
     # Called for a fixture's error. pytest's own form is slow, and shows arguments such as keys.
-    _repr_failure_py = repr_failure  # type: ignore[assignment]
+    _repr_failure_py = repr_failure
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, self.parent.place[1], f"{self.parent.name}.{self.name}"

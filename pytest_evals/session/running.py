@@ -15,7 +15,7 @@ from pytest_evals.engine.work import Work, without_output
 from pytest_evals.reports.cases import case_message
 from pytest_evals.reports.text import printable
 from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Trial
+from pytest_evals.results.records import CaseResult, Declaration, Trial
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.output import OutputRouter
@@ -24,6 +24,21 @@ from pytest_evals.session.protocol import Home, Share
 
 class CaseFailed(AssertionError):
     pass
+
+
+class CaseRepr:
+    """A failure's text, worded only if something asks for it: junit does, our summary does not."""
+
+    __slots__ = ("_declaration", "_result")
+
+    def __init__(self, result: CaseResult, declaration: Declaration) -> None:
+        self._result, self._declaration = result, declaration
+
+    def __str__(self) -> str:
+        return case_message(self._result, self._declaration)
+
+    def toterminal(self, writer: Any) -> None:
+        writer.line(str(self))
 
 
 class CaseRunner:
@@ -229,10 +244,10 @@ class CaseRunner:
     def pytest_unconfigure(self) -> None:
         self._output.close()
 
-    def describe_failure(self, item: CaseItem, error: BaseException) -> str:
+    def describe_failure(self, item: CaseItem, error: BaseException) -> "CaseRepr | str":
         result = item.work and item.work.result
         if result and result.status in ("failed", "errored"):
-            return case_message(result, item.plan.result.declaration)
+            return CaseRepr(result, item.plan.result.declaration)
         self._secrets.refresh()
         if isinstance(error, pytest.FixtureLookupError):
             # Reversed, because an error's last line is the one that says what went wrong.
@@ -272,7 +287,7 @@ class CaseRunner:
     def _outcome_outside_engine(self, item: CaseItem, error: BaseException) -> Trial:
         if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
             return without_output("skipped", note=Snapshot(self._secrets).text(str(error)))
-        text = self.describe_failure(item, error)
+        text = str(self.describe_failure(item, error))
         return without_output("errored", error=text, errored_in="fixture")
 
 

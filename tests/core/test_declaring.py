@@ -65,6 +65,7 @@ def test_report():
     ("scores", "options", "status"),
     [
         ([0.7, 0.7, 0.7], {"threshold": 0.7}, "passed"),
+        ([numpy.float32(0.7)], {"threshold": 0.7}, "passed"),
         ([0.69999], {"threshold": 0.7}, "failed"),
         ([0.01], {}, "failed"),
         ([0.4, 1], {"threshold": 0.7}, "passed"),
@@ -261,6 +262,29 @@ def test_ids_without_a_field_survive_an_insertion():
     a, b, again = ids("aba")
     assert again == f"{a}-2"
     assert ids("caba")[1:] == [a, b, again]
+
+
+def test_an_iterator_gives_the_same_rows_each_time():
+    class Endless(Echo):
+        class Meta:
+            dataset = ({"id": n, "input": n, "answer": n} for n in itertools.count())
+            max_cases = 2
+
+    assert [[case.id for case in Endless.evaluate().cases] for _ in "ab"] == [["0", "1"]] * 2
+
+
+def test_predict_can_use_a_target_that_is_not_callable():
+    class Prompts(Echo):
+        class Meta:
+            variants = {"plain": "{}", "loud": "{}!"}
+
+        def predict(self, case):
+            return self.target.format(case.input)
+
+    assert {name: one.passed for name, one in Prompts.evaluate().variants.items()} == {
+        "plain": 10,
+        "loud": 0,
+    }
 
 
 def test_fail_fast_stops_at_an_error_not_at_a_low_score():

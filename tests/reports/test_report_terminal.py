@@ -106,7 +106,7 @@ def test_usage_is_unknown_rather_than_zero_and_gaps_are_owned_up_to():
         "judge tokens 7 in, 1 out",
         "cost $0.5000",
         "The target's totals leave out 1 trial of unknown usage.",
-        "1 judge reply unreadable, scored 0.",
+        "1 judge reply unreadable, counted as 0.",
         "1 result reused from an earlier run.",
     } <= set(rows(text))
 

@@ -92,18 +92,3 @@ def first_repeated(names: Iterable[str]) -> str | None:
             return name
         seen.add(name)
     return None
-
-
-def is_too_deep(row: Row) -> bool:
-    level: Iterable[Any] = [row]
-    for _ in range(MAX_DEPTH):
-        # Keyed by id, so that shared or circular parts cannot multiply.
-        level = {
-            id(child): child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list | tuple)
-        }.values()
-        if not level:
-            return False
-    return True

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_evals.declare.readers.file import DataFile, Row, first_repeated, is_too_deep
+from pytest_evals.declare.readers.file import DataFile, Row, first_repeated
 from pytest_evals.declare.readers.text import Text
 from pytest_evals.errors import DeclarationError
-from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
+from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
 
 _skip_space = re.compile(r"\s*").match
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")

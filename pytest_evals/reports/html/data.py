@@ -37,6 +37,8 @@ def _case(
         shown["expected"] = as_block(case.expected, _LONGEST)
     if result.node_id:
         shown["command"] = printable(details.rerun_command(result, case.id))
+    if case.captured:
+        shown["captured"] = as_block(case.captured, _LONGEST)
     if case.groups:
         shown["groups"] = [printable(f"{field}: {value}") for field, value in case.groups.items()]
     if case.trials:
