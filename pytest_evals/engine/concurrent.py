@@ -66,15 +66,17 @@ class ConcurrentSweep(Sweep):
             self._widening = self._loop.create_task(widen())
 
     def run_all(self, cases: Sequence[PlannedCase], briefing: Briefing) -> None:
-        self.start((self.prepare(case, briefing) for case in cases), briefing)
+        self.start((self.prepare(case, briefing) for case in cases), briefing, 0.0)
         self._wait(lambda: self.stopped or not (self._flying or self._next_work()))
 
-    def start(self, works: Iterable[Work], briefing: Briefing) -> None:
+    def start(self, works: Iterable[Work], briefing: Briefing, reporting_seconds: float) -> None:
         waiting = [work for work in works if work.todo]
         if durations := briefing.durations:
             # A long case started last would keep the run waiting with every other slot empty.
             typical = sum(durations.values()) / len(durations)
-            waiting.sort(key=lambda work: -durations.get(work.case.id, typical))
+            # Short ones stay in order, or all reporting would pile up behind the last to start.
+            short = len(waiting) * reporting_seconds / 2
+            waiting.sort(key=lambda work: -max(short, durations.get(work.case.id, typical)))
         context = contextvars.copy_context()
         for work in waiting:
             work.context = context

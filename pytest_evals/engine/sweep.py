@@ -66,8 +66,8 @@ class Sweep:
             if not self.stopped:
                 self.finish(self.prepare(case, briefing))
 
-    def start(self, works: Iterable[Work], briefing: Briefing) -> None:
-        """Let these run ahead of their turn, where that is possible."""
+    def start(self, works: Iterable[Work], briefing: Briefing, reporting_seconds: float) -> None:
+        """Let these run ahead of their turn. The caller will spend that long on each, in order."""
 
     def finish(self, work: Work) -> None:
         """Return when the case has its result, or will get none because the sweep stopped."""

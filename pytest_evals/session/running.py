@@ -21,6 +21,9 @@ from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.output import OutputRouter
 from pytest_evals.session.protocol import Home, Share
 
+# About what pytest itself takes to run an item.
+_SECONDS_AN_ITEM = 0.0006
+
 
 class CaseFailed(AssertionError):
     pass
@@ -169,7 +172,7 @@ class CaseRunner:
                 sweep.finish(work)
         if self._is_held:
             sweep.hold()
-        sweep.start(works, briefing)
+        sweep.start(works, briefing, _SECONDS_AN_ITEM)
         return works[0]
 
     def _briefing(self, item: CaseItem) -> Briefing:

@@ -264,17 +264,21 @@ def test_pdb_stops_in_the_target(sandbox):
 
 
 HANGS = {
-    "sync": "def target(n): record_step('before'); n == 3 and time.sleep(999); return n",
-    "async": "async def target(n): record_step('before'); await asyncio.sleep(999 * (n == 3)); return n",
-    "thread": "async def target(n): record_step('before'); await asyncio.to_thread(time.sleep, 999 * (n == 3)); return n",
-    "blocked-loop": "async def target(n): record_step('before'); time.sleep(999 * (n == 3)); return n",
+    "sync": ("def", "time.sleep(wait)"),
+    "async": ("async def", "await asyncio.sleep(wait)"),
+    "thread": ("async def", "await asyncio.to_thread(time.sleep, wait)"),
+    "blocked-loop": ("async def", "time.sleep(wait)"),
 }
 
 
 @pytest.mark.parametrize("hang", HANGS)
 def test_timeout_errors_one_case_and_the_process_exits(sandbox, workers, hang):
     sandbox.evals(f"""
-        {HANGS[hang]}
+        {HANGS[hang][0]} target(n):
+            record_step("before")
+            wait = 999 if n == 3 else 0
+            {HANGS[hang][1]}
+            return n
         class A(Base):
             class Meta:
                 target = target
