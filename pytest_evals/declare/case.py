@@ -14,15 +14,15 @@ def find_field(names: Iterable[str], wanted: str) -> str | None:
 
     Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
     """
-    folded = _fold(wanted)
-    alike = [name for name in names if _fold(name) == folded]
+    folded = fold_name(wanted)
+    alike = [name for name in names if fold_name(name) == folded]
     if len(alike) == 1:
         return alike[0]
     return wanted if wanted in alike else None
 
 
 @lru_cache(maxsize=4096)
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 

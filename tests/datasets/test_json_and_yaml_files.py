@@ -14,6 +14,7 @@ LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
 FILES = {
     "lines.jsonl": "\n".join(LINES),
     "gaps.jsonl": "\n" + "\n \n".join(LINES) + "\n\n",
+    "joined.jsonl": "\n\ufeff".join(LINES),
     "indented.jsonl": "\n".join(json.dumps(row, indent=1) for row in ROWS),
     "list.jsonl": json.dumps(ROWS),
     "lines.ndjson": "\n".join(LINES),

@@ -94,12 +94,18 @@ def test_choosing_a_sheet_and_a_header(read, refusal, save):
     [
         ([["q", "a"], [], [1, 2, 3]], "row 3: too many cells"),
         ([["Title"], ["q", "a", "q"], [1, 2, 3]], "row 2: the name 'q' is repeated"),
+        ([["q"], ["x"], ["y", "check"], ["z", "later"]], "row 3: too many cells"),
         ([["q", "a"], [1, "#DIV/0!"]], "row 2: a cell holds the error #DIV/0!"),
         ([["q", "a"], [1, 2], [1, "=A3+1"]], "row 3: the formula in column 2 was never calculated"),
     ],
 )
 def test_an_ambiguous_sheet_is_refused(refusal, save, rows, message):
     assert f"sheet 'Data', {message}" in refusal(save(Data=rows))
+
+
+def test_one_column_of_cases_is_not_passed_over_for_a_wider_sheet(refusal, save):
+    name = save(Cases=[["input"], ["x"], ["y"]], About=[["author", "Kim"], ["version", 2]])
+    assert "'Cases', 'About'. To choose one" in refusal(name)
 
 
 def test_a_far_cell_is_refused_only_if_it_holds_something(read, refusal, save):
@@ -137,6 +143,14 @@ def test_parquet_keeps_its_types(tmp_path, read):
 def test_parquet_from_pandas_has_no_stray_index(tmp_path, read):
     pandas.DataFrame({"q": list("abc")}, index=[5, 1, 9]).to_parquet(tmp_path / "a.parquet")
     assert read("a.parquet") == [{"q": "a"}, {"q": "b"}, {"q": "c"}]
+
+
+@pytest.mark.parametrize("ids", [range(1, 601), range(10, 0, -5), [3, 1, 7]])
+def test_parquet_from_pandas_keeps_a_named_index(tmp_path, read, ids):
+    rows = [{"id": n, "q": str(n)} for n in ids]
+    frame = pandas.DataFrame({"q": map(str, ids)}, index=pandas.Index(ids, name="id"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert read("a.parquet") == rows
 
 
 def test_parquet_with_a_repeated_column(tmp_path, refusal):

@@ -1,6 +1,6 @@
 """A data file with its reader options, and the errors that every format shares."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -85,10 +85,10 @@ def option_hint(setting: str) -> str:
     return f"read it through a Dataset whose Meta has `{setting}`"
 
 
-def first_repeated(names: Iterable[str]) -> str | None:
+def first_repeated(names: Iterable[str], key: Callable[[str], str] = str) -> str | None:
     seen = set()
     for name in names:
-        if name in seen:
+        if key(name) in seen:
             return name
-        seen.add(name)
+        seen.add(key(name))
     return None

@@ -20,16 +20,17 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def is_number(cell: Any) -> bool:
-    return not isinstance(cell, str) or bool(re.fullmatch(r"[\d\s.,:/%$+-]+", cell))
-
-
 def filled(cells: Sequence[Any]) -> list[Any]:
     return [cell for cell in cells if not is_blank(cell)]
 
 
 def is_empty(cells: Sequence[Any]) -> bool:
     return all(map(is_blank, cells))
+
+
+def is_plain_header(cells: Sequence[Any]) -> bool:
+    """Whether each filled cell is written as only a field's name is: `input`, `case_id`."""
+    return all(str(cell).strip().isidentifier() and str(cell).islower() for cell in filled(cells))
 
 
 def header_index(rows: Sequence[Sequence[Any]]) -> int:
@@ -63,6 +64,12 @@ def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool
     title_width = max(_title_width(title.cells, record) for title in above)
     if len(names) <= title_width or not _are_names(names):
         return False
+    # Some programs write the table's name right above it. Any other such row is the header, over
+    # rows with too many cells.
+    if is_plain_header(above[0].cells) and (
+        len(above) > 1 or len(filled(above[0].cells)) > 1 or _is_prose(record.cells)
+    ):
+        return False
     is_table = 2 * sum(len(row.cells) > title_width for row in below) >= max(len(below), 1)
     if title_width == 1:
         # Otherwise this is a list of sentences, one of which has a comma.
@@ -72,20 +79,24 @@ def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool
 
 def _title_width(cells: Sequence[Any], header: Record) -> int:
     """A row's filled cells, counting "Tickets, March 2024" as the one it was meant to be."""
-
-    def is_prose(row: Sequence[Any]) -> bool:
-        return all(str(cell).startswith(" ") for cell in row[1:])
-
     stands_apart = header.after_gap or len(cells) != len(header.cells)
-    if stands_apart and is_prose(cells) and not is_prose(header.cells):
+    if stands_apart and _is_prose(cells) and not _is_prose(header.cells):
         return 1
     return len(filled(cells))
+
+
+def _is_prose(cells: Sequence[Any]) -> bool:
+    return all(str(cell).startswith(" ") for cell in cells[1:])
 
 
 def _are_names(cells: list[Any]) -> bool:
     names = [
         cell
         for cell in cells
-        if not is_number(cell) and len(cell) <= 60 and not re.search(r"[=!{}\n]|[.?]\s*$", cell)
+        if not _is_figure(cell) and len(cell) <= 60 and not re.search(r"[=!{}\n]|[.?]\s*$", cell)
     ]
-    return not is_number(cells[0]) and 2 * len(names) >= len(cells)
+    return not _is_figure(cells[0]) and 2 * len(names) >= len(cells)
+
+
+def _is_figure(cell: Any) -> bool:
+    return not isinstance(cell, str) or bool(re.fullmatch(r"[\d\s.,:/%$+-]+", cell))

@@ -10,7 +10,8 @@ from pytest_evals.declare.readers.text import Text
 from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
 
-_skip_space = re.compile(r"\s*").match
+# Files that were joined end to end keep their byte-order marks.
+_skip_space = re.compile(r"[\s\ufeff]*").match
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _CHUNK = 4 * 1024 * 1024
 # No token that a window's end can cut short, a string aside, is longer.

@@ -31,14 +31,30 @@ def _rows(file: DataFile, table: Any) -> Iterator[Row]:
     _check_row_groups(file, table.metadata)
     # pandas stores an index that has no name as a column of this form.
     kept = [name for name in names if not name.startswith("__index_level_")]
+    counted = _range_index(table)
     done = 0
     for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
         if batch.nbytes > MAX_ROW_BYTES:
             for index in range(len(batch)):
                 if batch.slice(index, 1).nbytes > MAX_ROW_BYTES:
                     raise file.too_large(done + index + 1)
-        yield from arrow_rows(batch.select(kept))
-        done += len(batch)
+        for row in arrow_rows(batch.select(kept)):
+            yield {name: values[done] for name, values in counted.items()} | row
+            done += 1
+
+
+def _range_index(table: Any) -> dict[str, range]:
+    """pandas keeps a named index of evenly spaced numbers in the metadata, not in a column."""
+    indexes = (table.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index["name"] is not None
+    }
+    # The metadata outlives a filter or a join made without pandas.
+    return {
+        name: values for name, values in ranges.items() if len(values) == table.metadata.num_rows
+    }
 
 
 def _check_row_groups(file: DataFile, metadata: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
+from pytest_evals.declare.case import fold_name
 from pytest_evals.declare.readers.file import DataFile, Row, first_repeated, option_hint
 from pytest_evals.declare.readers.header import (
     SAMPLE_ROWS,
@@ -12,7 +13,6 @@ from pytest_evals.declare.readers.header import (
     header_index,
     is_blank,
     is_empty,
-    is_number,
 )
 from pytest_evals.errors import DeclarationError
 
@@ -20,6 +20,7 @@ from pytest_evals.errors import DeclarationError
 Line: TypeAlias = tuple[int, Sequence[Any]]
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
+_AMOUNT = r"-?\$?[\d.,]+%?"
 _UNIT = r"[$€£¥%]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
 
 
@@ -75,7 +76,7 @@ def _is_totals(cells: Sequence[Any], previous: Sequence[Any]) -> bool:
     return (
         str(label).strip(" :").lower() in _TOTALS
         and 0 < len(figures) < len(filled(previous)) - 1
-        and all(map(is_number, figures))
+        and all(re.fullmatch(_AMOUNT, str(figure).strip()) for figure in figures)
     )
 
 
@@ -87,13 +88,9 @@ class _Table:
         self.names = ["" if cell is None else str(cell).strip() for cell in cells]
         while not self.names[-1]:
             self.names.pop()
-        if (name := first_repeated(filter(None, self.names))) is not None:
+        # `Answer` beside `answer` is repeated too, as either would be found under both names.
+        if (name := first_repeated(filter(None, self.names), key=fold_name)) is not None:
             raise file.repeated(self._header_line, name)
-        if any("\0" in name for name in self.names):
-            hint = option_hint('encoding = "utf-16-le"')
-            raise file.error(
-                self._header_line, f"the header holds NULs. Save the file as UTF-8, or {hint}."
-            )
 
     def irregular_row(self, line: int, cells: Sequence[Any]) -> Row:
         if self._is_text and len(cells) == 1:

@@ -8,7 +8,7 @@ from zipfile import BadZipFile, ZipFile
 from zlib import error as ZlibError
 
 from pytest_evals.declare.readers.file import DataFile, Row, option_hint
-from pytest_evals.declare.readers.header import filled
+from pytest_evals.declare.readers.header import filled, is_plain_header
 from pytest_evals.declare.readers.table import Line, table_rows
 from pytest_evals.declare.readers.xlsx_markup import Markup, SheetMarkup
 from pytest_evals.errors import suggestion
@@ -60,14 +60,22 @@ def _load(book: Any, markup: Markup, file: DataFile) -> _Sheet:
 
 
 def _choose(sheets: list[_Sheet], file: DataFile) -> _Sheet | None:
-    """The only sheet with a table. One with a single column beside it is taken for notes."""
+    """The only sheet with a table."""
     used = [sheet for sheet in sheets if any(map(filled, sheet.grid))]
-    tables = [sheet for sheet in used if any(len(filled(row)) > 1 for row in sheet.grid)] or used
+    tables = [sheet for sheet in used if not _is_notes(sheet)] or used
     if len(tables) > 1:
         names = ", ".join(repr(sheet.file.sheet) for sheet in tables)
         hint = option_hint(f"sheet = {tables[0].file.sheet!r}")
         raise file.error(None, f"several sheets hold a table: {names}. To choose one, {hint}.")
     return tables[0] if tables else None
+
+
+def _is_notes(sheet: _Sheet) -> bool:
+    """Whether a sheet is a single column with no field's name on top."""
+    if any(len(filled(row)) > 1 for row in sheet.grid):
+        return False
+    top, *rest = filter(filled, sheet.grid)
+    return not (rest and is_plain_header(top))
 
 
 def _lines(sheet: _Sheet) -> Iterator[Line]:
