@@ -37,6 +37,13 @@ def flips(
     return [Shown(result, case, earlier.get(case.id)) for case in result.cases if case.id in ids]
 
 
+def most_changed_first(run: Run) -> list[EvalResult]:
+    """The results that have a baseline, by how many cases broke, then by how many were fixed."""
+    compared = [(result, result.comparison) for result in run.evals if result.comparison]
+    compared.sort(key=lambda pair: (len(pair[1].broke), len(pair[1].fixed)), reverse=True)
+    return [result for result, _ in compared]
+
+
 def failure_count(run: Run) -> int:
     return sum(map(_failure_count, run.evals))
 

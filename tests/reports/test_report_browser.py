@@ -184,6 +184,15 @@ def test_with_a_baseline_broke_and_fixed_come_first(open_report):
     assert before["x"] < after["x"]
 
 
+def test_the_eval_that_broke_leads_the_changes(open_report):
+    def results(**scores):
+        return [result([case(0, score)], name) for name, score in scores.items()]
+
+    baseline = run_of(*results(Same=1, Better=0, Worse=1))
+    page = open_report(run_of(*results(Same=1, Better=1, Worse=0), baseline=baseline), baseline)
+    assert page.locator(".change h3").all_inner_texts() == ["Worse", "Better", "Same"]
+
+
 def test_every_chart_is_drawn_and_described(open_report):
     def variant(name):
         trials = [trial(1, cost_usd=0.01), trial(0, cost_usd=0.02)]
