@@ -65,6 +65,15 @@ class Recording:
         _open.discard(self)
         _current.reset(self._token)
 
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Take what is recorded in this block, inside a case's own recording."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
     @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""

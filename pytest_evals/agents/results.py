@@ -34,7 +34,8 @@ def read_result(value: object) -> AgentRun | None:
         return _with_answer_read(value)
     if isinstance(value, dict) and value.keys().isdisjoint(_RESULT_KEYS):
         return None
-    if isinstance(value, list | tuple) and (not value or type(value[0]) in _PLAIN):
+    # By exact type, as a named tuple may be a run.
+    if (type(value) is list or type(value) is tuple) and (not value or type(value[0]) in _PLAIN):
         return None
     from pytest_evals.agents import sdks
 
@@ -45,7 +46,7 @@ def read_result(value: object) -> AgentRun | None:
         if not isinstance(parts[2], list | tuple):  # Often a count.
             parts[2] = ()
         return _with_answer_read(AgentRun(*parts))
-    sample = value[0] if isinstance(value, list | tuple) else value
+    sample = value[0] if isinstance(value, list | tuple) and value else value
     if sdks.is_internal(sample) or not _is_value(value):
         raise UnreadableResult(_how_to_unwrap(sample if _is_value(value) else value))
     return None

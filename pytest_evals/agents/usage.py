@@ -13,6 +13,8 @@ def read_usage(reported: object) -> Usage | None:
     """None where the counts are unknown, which SDKs report as two zeros."""
     if reported is None or isinstance(reported, Usage):
         return reported
+    if type(reported) is tuple and len(reported) == 2:
+        reported = {"input_tokens": reported[0], "output_tokens": reported[1]}
     read = _count(reported, "input_tokens", "prompt_tokens")
     written = _count(reported, "output_tokens", "completion_tokens")
     if read is None or written is None:

@@ -1,6 +1,7 @@
 """Scorers that ask a model."""
 
 import math
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_evals.scoring.awaiting import Calls, drive
@@ -186,8 +187,25 @@ def _raw_text(reply: Any) -> str:
     )
 
 
+def _consult(target: "Target", prompt: str) -> Any:
+    """The judge's run, or a coroutine for it. Each call is recorded apart, so none loses tokens."""
+    from pytest_evals.agents.recording import Recording
+
+    recording = Recording()
+
+    async def finish(result: Any) -> "AgentRun":
+        with recording.aside():
+            while isinstance(result, Awaitable):
+                result = await result
+        return recording.merged(as_run(result))
+
+    with recording.aside():
+        result = target.call(prompt)
+    return finish(result) if isinstance(result, Awaitable) else recording.merged(as_run(result))
+
+
 def _ask(target: "Target", prompt: str, scale: Scale) -> Calls:
-    run = as_run((yield target.call(prompt)))
+    run = yield _consult(target, prompt)
     if run.error is not None:
         raise ScorerError(f"The judge reported an error: {run.error}")
     reply = as_data(run.output)

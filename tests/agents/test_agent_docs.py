@@ -79,11 +79,13 @@ def mlango_project(tmp_path_factory):
     return folder, json.loads(done.stdout.splitlines()[-1])
 
 
+@pytest.mark.xdist_group("mlango-project")
 def test_an_mlango_model_and_dataset_under_pytest(mlango_project):
     outcome = run_evals(mlango_project[0], dict(blocks("mlango.md")))
     assert (outcome.code, outcome.evals["Accuracy"]["passed"]) == (0, 20), outcome.output
 
 
+@pytest.mark.xdist_group("mlango-project")
 def test_verdicts_differ_from_mlangos_as_listed(mlango_project):
     passed, failed, errored = [1, 0, 0], [0, 1, 0], [0, 0, 1]
     assert mlango_project[1] == {

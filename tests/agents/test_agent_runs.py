@@ -258,3 +258,10 @@ print(json.dumps([early, [name.partition(".")[0] for name in sys.modules]]))
     assert early == []
     sdks = "openai anthropic pydantic_ai agents langchain_core mlango sklearn numpy pydantic"
     assert set(packages).isdisjoint(sdks.split())
+
+
+def test_a_named_tuple_with_output_and_tools_is_a_run():
+    result = namedtuple("Result", "output tools_used usage")("Paris", ["find"], (10, 5))
+    assert read_result(result) == AgentRun("Paris", ["find"], usage=Usage(10, 5))
+    assert read_result(namedtuple("Point", "x y")(1, 2)) is None
+    assert read_result(namedtuple("Nothing", "")()) is None

@@ -99,7 +99,7 @@ def test_a_class_is_fresh_for_each_call_and_an_instance_is_shared():
         (NeedsPath, "NeedsPath.load() needs arguments"),
         ("helpdesk.Assistant", "type str cannot be run"),
         (SimpleNamespace(key="sk-secret"), "no run(), predict() or __call__()"),
-        (dict, "The class dict cannot be run"),
+        (SimpleNamespace, "The class SimpleNamespace cannot be run"),
     ],
 )
 def test_what_cannot_run_is_refused_with_the_function_to_write(obj, why):

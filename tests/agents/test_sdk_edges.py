@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import operator
 import os
+from typing import Annotated, TypedDict
 from unittest import mock
 
 import pytest
@@ -10,11 +12,14 @@ import sdk_agents
 from mock_llm import MockLLM, answer, lookup
 from pydantic import BaseModel
 
-from pytest_evals import AgentRun, DeclarationError, Eval, EvalsError, Usage, record_step
+from pytest_evals import AgentRun, DeclarationError, Eval, EvalsError, Usage, llm_judge, record_step
 from pytest_evals.agents.failures import advice
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, read_result
 from pytest_evals.agents.targets import resolve_target
+
+# One worker imports all the SDKs, which is most of the time that these tests take.
+pytestmark = pytest.mark.xdist_group("sdk-edges")
 
 CALL = {"type": "tool", "name": "lookup", "arguments": {"key": 3}}
 BOTH_TURNS = Usage(306, 36)
@@ -193,15 +198,69 @@ def test_history_in_the_input_is_not_part_of_the_run(run):
 
 
 def test_a_graph_with_a_state_of_its_own(run):
-    from typing import TypedDict
-
     from langgraph.graph import StateGraph
 
     graph = StateGraph(TypedDict("State", {"n": int}))
     graph.add_node("double", lambda state: {"n": state["n"] * 2}).set_entry_point("double")
     assert run(graph.compile(), {"n": 2}) == AgentRun({"n": 4})
+    with pytest.raises(EvalsError, match=r"(?s)cannot be given text.*def target"):
+        run(graph.compile(), "two")
     with pytest.raises(DeclarationError, match="compiled"):
         resolve_target(graph)
+
+
+def appending_graph(kind, node):
+    """Its reducer, unlike add_messages, leaves each message in the form it was given in."""
+    from langgraph.graph import StateGraph
+
+    graph = StateGraph(TypedDict("State", {"messages": Annotated[kind, operator.add]}))
+    graph.add_node("reply", lambda state: {"messages": node(state["messages"][-1])})
+    return graph.set_entry_point("reply").compile()
+
+
+def test_the_answer_of_a_graph_is_its_reply_in_whatever_form_it_keeps_messages(run, wait):
+    from langchain_core.messages import AIMessage, BaseMessage
+
+    dicts = appending_graph(list[dict], lambda m: [m | {"role": "assistant", "content": "CASE 3"}])
+    objects = appending_graph(list[BaseMessage], lambda m: [AIMessage(m.content.upper())])
+    mixed = appending_graph(list, lambda m: [AIMessage(m["content"].upper())])
+    assert [run(graph).output for graph in (dicts, objects, mixed)] == ["CASE 3"] * 3
+    assert wait(call(dicts, "case 3"))["messages"][-1]["content"] == "CASE 3"
+
+
+def test_a_graph_that_never_replies_is_not_scored_on_the_question(run):
+    result = run(appending_graph(list, lambda message: []))
+    assert (result.output, "no AI message" in result.error) == (None, True)
+
+
+def test_a_graph_behind_a_retry_or_a_fallback(run):
+    agent = sdk_agents.langgraph("wrapped")
+    assert run(agent.with_retry()) == run(agent.with_fallbacks([agent])) == run(agent)
+
+
+def test_the_tokens_of_every_judge_count_however_they_are_reported():
+    from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+    from langchain_core.output_parsers import StrOutputParser
+
+    def model(read):
+        spent = {"input_tokens": read, "output_tokens": 1, "total_tokens": read + 1}
+        return GenericFakeChatModel(messages=iter([AIMessage("1", usage_metadata=spent)]))
+
+    def by_hand(prompt):
+        record_step(usage=Usage(1000, 1))
+        return "1"
+
+    judges = [model(1), model(10) | StrOutputParser(), model(100) | StrOutputParser(), by_hand]
+
+    class Judged(Eval):
+        class Meta:
+            dataset = [{"input": "question"}]
+            target = str.upper
+            scorers = {f"judge{n}": llm_judge(judge) for n, judge in enumerate(judges)}
+
+    (case,) = Judged.evaluate().cases
+    assert (case.status, case.judge_usage, case.trace) == ("passed", Usage(1111, 4), [])
 
 
 def test_langgraphs_second_output_form(wait):

@@ -50,7 +50,13 @@ class BusyJudge(Judged):
 each_sdk = pytest.mark.parametrize("sdk", BUILDERS)
 
 
-@pytest.fixture(scope="module", params=["serial", "-n2"])
+# With `--dist loadgroup`, each sweep is run by one worker, not by every one.
+SWEEPS = [
+    pytest.param(how, marks=pytest.mark.xdist_group(f"sweep-{how}")) for how in ("serial", "-n2")
+]
+
+
+@pytest.fixture(scope="module", params=SWEEPS)
 def swept(request, tmp_path_factory):
     # Two workers need not be at the same eval at the same time.
     arguments, crowd = (["-n2"], 2) if request.param == "-n2" else ([], 32)

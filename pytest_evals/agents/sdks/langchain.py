@@ -7,7 +7,7 @@ from typing import Any
 from pytest_evals.agents.recording import watching
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.conversation import last_turn, text_of
-from pytest_evals.agents.shapes import field, has, tag
+from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import Target, cannot_run, labelled
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import total_usage
@@ -23,32 +23,38 @@ _PAUSED = "The graph stopped at an interrupt."
 _STRUCTURED = "Returning structured response"
 
 
+class _ChatState(dict[str, Any]):
+    """A graph's state whose messages are plain dicts, and which would pass for plain data."""
+
+
 def target(runnable: Any) -> Target | None:
     if has(runnable, "add_node", "compile"):
         raise cannot_run("A graph must be compiled first", "graph.compile().invoke(question)")
     if isinstance(runnable, type) or not has(runnable, "invoke", "ainvoke", "with_config"):
         return None
-    is_graph = has(runnable, "nodes", "channels")
+    graph = _graph_in(runnable)
     sync_only = False
 
     async def attempt(invoke: Callable[..., Any], input: Any) -> Any:
         observer = _observer_class()()
         config: dict[str, Any] = {"callbacks": [observer]}
-        if is_graph and runnable.checkpointer:
+        if graph is not None and graph.checkpointer:
             from uuid import uuid4
 
             # A thread of its own, so that no case remembers another.
             config["configurable"] = {"thread_id": str(uuid4())}
         # A chain's text, and a graph's state, may leave out calls that were paid for.
         with watching(observer.so_far, to_the_end=True):
-            return await invoke(input, config)
+            result = await invoke(input, config)
+        is_disguised = graph is not None and _with_message_objects(result) is not result
+        return _ChatState(result) if is_disguised else result
 
     async def call(input: Any) -> Any:
         from asyncio import to_thread
 
         nonlocal sync_only
-        if is_graph and "messages" in runnable.channels:
-            input = _as_state(input)
+        if graph is not None:
+            input = _as_state(graph, input)
         if not sync_only:
             try:
                 return await attempt(runnable.ainvoke, input)
@@ -59,7 +65,7 @@ def target(runnable: Any) -> Target | None:
                 sync_only = True
         return await attempt(partial(to_thread, runnable.invoke), input)
 
-    kind, name = "LangGraph" if is_graph else type(runnable).__name__, tag(runnable, "name")
+    kind, name = type(runnable).__name__ if graph is None else "LangGraph", tag(runnable, "name")
     return Target(call, True, labelled(kind, name != kind and name, _model_name(runnable)))
 
 
@@ -72,19 +78,59 @@ def read(value: Any) -> AgentRun | None:
         return last_turn(_follow([value]), value.usage_metadata)
     if not isinstance(value, dict):
         return _from_messages(value)
-    run = _from_messages(value.get("messages"))
-    if run is not None and value.get("structured_response") is not None:
-        run.output = value["structured_response"]
-    if "__interrupt__" in value:
+    return _from_state(value)
+
+
+def _from_state(state: dict[str, Any]) -> AgentRun | None:
+    is_chat = isinstance(state, _ChatState) or any(map(_is_message, listed(state, "messages")))
+    run = _from_messages(_with_message_objects(state)["messages"]) if is_chat else None
+    if run is not None and state.get("structured_response") is not None:
+        run.output = state["structured_response"]
+    if "__interrupt__" in state:
         run = run or AgentRun(None)
         run.error = _PAUSED
+    if run is None and is_chat and len(state) == 1:
+        # Scored as it is, the state would offer the question as the answer.
+        return AgentRun(None, error="The graph ended with no AI message in its state.")
     return run
 
 
-def _as_state(input: Any) -> Any:
+def _graph_in(runnable: Any) -> Any:
+    """The compiled graph, also behind `with_retry()` or `with_fallbacks()`; None if it is none."""
+    if has(runnable, "nodes", "channels"):
+        return runnable
+    inner = next((name for name in ("bound", "runnable") if has(runnable, name)), None)
+    return None if inner is None else _graph_in(getattr(runnable, inner))
+
+
+def _as_state(graph: Any, input: Any) -> Any:
+    if "messages" not in graph.channels:
+        if isinstance(input, str) and has(graph, "builder") and "__root__" not in graph.channels:
+            raise cannot_run(
+                'The graph has no "messages" in its state, so it cannot be given text',
+                'graph.invoke({"question": question})["answer"]',
+            )
+        return input
     if isinstance(input, str):
-        return {"messages": [{"role": "user", "content": input}]}
-    return {"messages": list(input)} if isinstance(input, list | tuple) else input
+        input = [{"role": "user", "content": input}]
+    state = {"messages": list(input)} if isinstance(input, list | tuple) else input
+    # Of the reducers only add_messages converts, so nodes must be given what the state declares.
+    wants_objects = "langchain_core.messages" in str(graph.channels["messages"].ValueType)
+    return _with_message_objects(state) if wants_objects else state
+
+
+def _with_message_objects(state: Any) -> Any:
+    """The state with its messages as LangChain's own objects, if they are chat messages at all."""
+    messages = listed(state, "messages") if isinstance(state, dict) else []
+    if all(map(_is_message, messages)) or any(isinstance(one, str) for one in messages):
+        return state
+    from langchain_core.messages import convert_to_messages
+
+    given = [one.model_dump() if has(one, "role", "model_dump") else one for one in messages]
+    try:
+        return state | {"messages": convert_to_messages(given)}
+    except (ValueError, NotImplementedError):
+        return state
 
 
 def _model_name(runnable: Any) -> str | None:
