@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from pytest_evals.scoring.json_text import NotJSON, parse_bare_json, parse_json
@@ -11,6 +12,8 @@ Scale: TypeAlias = tuple[float, float]
 
 # No score statement is longer, and the bound keeps reading linear in the reply.
 _LONGEST_STATEMENT = 120
+# Keys with which a judge says that it used a scale of its own.
+_TOP_OF_SCALE = ("max", "maximum", "max_score", "out_of")
 _MARKDOWN = str.maketrans("*_`", "   ")
 _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|grade)"
@@ -70,7 +73,8 @@ def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
 
 def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
     scores = [value for key, value in members.items() if key.lower() == "score"]
-    if len(scores) != 1:
+    tops = [value for key, value in members.items() if key.lower() in _TOP_OF_SCALE]
+    if len(scores) != 1 or any(top != scale[1] for top in tops):
         return None
     if isinstance(scores[0], str):
         return _value(_statement(_plain(scores[0])), scale)
@@ -90,12 +94,10 @@ def _from_lines(lines: list[str], scale: Scale) -> float | None:
     if not lines:
         return None
     *earlier, last = lines
-    statement = _statement(last)
+    statement = _score_line(last, earlier[-1] if earlier else "")
     if statement is None:
         statement = _closing_sentence(last)
         earlier.append(last)
-    elif earlier and not statement["introduction"]:
-        statement = _statement(f"{earlier[-1]} {last}") or _alone(statement, earlier[-1])
     value = _value(statement, scale)
     if statement is not None and statement["final"]:
         return value
@@ -109,8 +111,13 @@ def _closing_sentence(line: str) -> re.Match[str] | None:
     return statement if statement is not None and statement["introduction"] else None
 
 
-def _alone(statement: re.Match[str], previous: str) -> re.Match[str] | None:
-    """A number on a line of its own, unless it goes on from "Flaws:" or starts a list, as "1."."""
+def _score_line(line: str, previous: str) -> re.Match[str] | None:
+    """A bare number is no score where it goes on from "Flaws:", or starts a list, as "1."."""
+    statement = _statement(line)
+    if statement is None or statement["introduction"] or not previous:
+        return statement
+    if joined := _statement(f"{previous} {line}"):
+        return joined
     ends_a_sentence = previous.rstrip("\"'”’) ").endswith((".", "!", "。"))
     return statement if ends_a_sentence and not re.fullmatch(r"\d+\.", statement[0]) else None
 
@@ -118,8 +125,8 @@ def _alone(statement: re.Match[str], previous: str) -> re.Match[str] | None:
 def _unless_contradicted(value: float | None, earlier: list[str], scale: Scale) -> float | None:
     if value is None:
         return None
-    for line in earlier:
-        statement = _statement(line) or _opening_sentence(line)
+    for previous, line in pairwise(["", *earlier]):
+        statement = _score_line(line, previous) or _opening_sentence(line)
         if statement is not None and _value(statement, scale) != value:
             return None
     return value
