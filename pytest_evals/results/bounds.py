@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pytest_evals.results.metrics import GAP_METRICS, LATENCY_METRICS
+from pytest_evals.results.metrics import DATASET_METRICS, GAP_METRICS, LATENCY_METRICS
 from pytest_evals.results.records import CaseResult, EvalResult, MetricBound, Trial
 from pytest_evals.results.statistics import percentile
 from pytest_evals.results.summary import counted_cases
@@ -12,7 +12,10 @@ from pytest_evals.results.threshold import beside, exact, miss
 
 def bound_missed(result: EvalResult, bound: MetricBound) -> str | None:
     """Why the eval misses this gate, or None if it meets it."""
-    if reason := miss(bound, _figures(result)):
+    figures = _figures(result)
+    if bound.metric not in figures and (fix := _how_to_measure(bound.metric)):
+        return f"there is no metric {bound.metric!r} to gate. {fix}"
+    if reason := miss(bound, figures):
         return reason
     if bound.metric in GAP_METRICS:
         return _missed_by_partial_sum(result, bound)
@@ -38,6 +41,14 @@ def _figures(result: EvalResult) -> dict[str, Any]:
         **result.mean_scores,
         **result.metrics,
     }
+
+
+def _how_to_measure(name: str) -> str | None:
+    if name in DATASET_METRICS:
+        return "Add it to Meta.metrics"
+    if name.startswith(("pass@", "pass^")):
+        return "It needs Meta.repeats of at least 2, and of at least its k"
+    return "It needs Meta.price" if name == "cost_usd" else None
 
 
 def _missed_by_partial_sum(result: EvalResult, bound: MetricBound) -> str | None:

@@ -47,14 +47,15 @@ def _label(value: Any) -> str:
 
 
 def _with_bits_as_booleans(pairs: Pairs) -> Pairs:
-    """Where labels are only yes or no, 1 is true and 0 is false, as in scikit-learn."""
+    """Where references are only yes or no, 1 is true and 0 is false, as in scikit-learn."""
     booleans = {"0": "false", "1": "true", "false": "false", "true": "true"}
-    labels = {label for pair in pairs for label in pair if label is not None}
-    if not labels <= booleans.keys() or labels <= {"0", "1"}:
+    # Only the references decide: one stray answer must not make all the others wrong.
+    is_binary = all(expected in booleans for expected, _ in pairs)
+    if not is_binary or not any("true" in pair or "false" in pair for pair in pairs):
         return pairs
     merged: Pairs = Counter()
     for (expected, predicted), count in pairs.items():
-        merged[booleans[expected], predicted and booleans[predicted]] += count
+        merged[booleans[expected], predicted and booleans.get(predicted, predicted)] += count
     return merged
 
 

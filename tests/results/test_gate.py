@@ -168,3 +168,12 @@ def test_report_of_variants():
     report.variants["l"].check()
     with pytest.raises(EvalsError, match=r"report.variants\['small'\].metrics"):
         _ = report.metrics
+
+
+@pytest.mark.parametrize(
+    ("metric", "option"), [("accuracy", "metrics"), ("pass^2", "repeats"), ("cost_usd", "price")]
+)
+def test_a_gate_on_a_metric_that_is_not_measured_names_its_option(metric, option):
+    (reason,) = run(result("PP", gates=(MetricBound(metric, minimum=0),))).gate.reasons
+    assert f"no metric {metric!r}" in reason
+    assert f"Meta.{option}" in reason

@@ -83,6 +83,10 @@ def test_different_labels(expected, output):
     assert label_metrics([(expected, output)])["accuracy"] == 0
 
 
+def test_a_stray_answer_does_not_part_ones_from_trues():
+    assert label_metrics([(True, 1.0), (False, 0.0), (True, 1), (True, 0.5)])["accuracy"] == 0.75
+
+
 def test_a_case_without_an_answer_is_a_wrong_prediction():
     errored = [case(2, "E", expected="a"), case(3, "E", expected=None)]
     ours = label_metrics([("a", "a"), ("b", "b")], errored)
