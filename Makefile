@@ -9,7 +9,7 @@ demo: $(DEMO)/ready
 	$(DEMO)/$(BIN)/pytest --evals examples/support --min-pass-rate 0.8
 
 test: $(DEV)/ready
-	$(DEV)/$(BIN)/pytest -n auto
+	$(DEV)/$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(DEV)/ready
 	$(DEV)/$(BIN)/ruff check .

@@ -25,7 +25,7 @@ from pytest_evals.results.files import encode_run, write_atomically
 from pytest_evals.results.node_ids import case_node_id
 from pytest_evals.results.records import EvalResult, Run
 from pytest_evals.results.report import Report
-from pytest_evals.results.store import Entry, Store
+from pytest_evals.results.store import Entry, Store, project_root
 from pytest_evals.results.verdict import ExtraMetrics, conclude
 
 REPORT_KINDS = ("html", "markdown", "csv")
@@ -64,7 +64,7 @@ class _Runs:
         for output in outputs:
             if os.path.exists(output) and any(map(output.samefile, self.paths)):
                 raise EvalsError(
-                    f"{output} is one of this command's inputs. Write to another path."
+                    f"{output} is one of this command's inputs, or a dataset. Write to another path."
                 )
             if output.resolve() in taken:
                 raise EvalsError(f"{output} is given twice. Each report needs a path of its own.")
@@ -257,6 +257,8 @@ def report(options: Namespace) -> Outcome:
     if earlier is not None and earlier.uuid != run.baseline:
         _compare(run, earlier)
         run.gate = gate.judge(run)
+    datasets = (project_root() / one.dataset_file for one in run.evals if one.dataset_file)
+    runs.paths += filter(Path.is_file, datasets)
     runs.check_outputs(paths.values())
     entries = runs.store.entries() if "html" in paths else []
     history = [entry.summary for entry in reversed(entries) if entry.summary.started <= run.started]

@@ -1,12 +1,10 @@
 """A plan as data: what a stored run says about the eval that produced it."""
 
-import functools
 import inspect
-from collections.abc import Iterator
-from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_evals.declare.code import code_digest
 from pytest_evals.declare.meta import overrides
 from pytest_evals.declare.sources import source_name, source_path
 from pytest_evals.results.git import relative_name
@@ -52,32 +50,12 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
         description=text(inspect.cleandoc(cls.__doc__ or "")),
         node_id=f"{file}::{cls.__name__}",
         concurrency=plan.concurrency,
-        code_digest=_code_digest(plan),
+        code_digest=code_digest(_users_code(plan)),
         dataset_file=relative_name(dataset_file, root) if dataset_file else None,
     )
 
 
-def _code_digest(plan: "Plan") -> str:
-    digest = blake2b(digest_size=8)
+def _users_code(plan: "Plan") -> list[Any]:
     methods = [getattr(plan.cls, name) for name in ("predict", "score", "decide")]
     scorers = [code for scorer in plan.scorers for code in scorer.users_code]
-    for part in (*methods, plan.given_target, *scorers):
-        for function in _users_functions(part):
-            try:
-                digest.update(inspect.getsource(function).encode(errors="replace"))
-            except (OSError, SyntaxError):
-                digest.update(function.__code__.co_code)
-    return digest.hexdigest()
-
-
-def _users_functions(part: Any) -> Iterator[Any]:
-    while isinstance(part, functools.partial):
-        part = part.func
-    owner = part if isinstance(part, type) else type(part)
-    for function in (
-        part,
-        *(getattr(owner, name, None) for name in ("__call__", "run", "predict")),
-    ):
-        function = function.__func__ if inspect.ismethod(function) else function
-        if inspect.isfunction(function) and not str(function.__module__).startswith("pytest_evals"):
-            yield function
+    return [*methods, plan.given_target, *scorers]

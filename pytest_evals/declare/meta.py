@@ -27,6 +27,10 @@ def inherited_options(cls: type[Eval]) -> tuple[dict[str, Any], Path]:
         for part in reversed(meta.__mro__):
             folders.setdefault(part, folder_of(owner))
             own = {name: getattr(part, name) for name in vars(part) if not name.startswith("_")}
+            if own.get("target") is not None:
+                if own.get("variants"):
+                    raise DeclarationError("Meta has both target and variants. Keep one.")
+                options.pop("variants", None)
             options |= own
             if "dataset" in own:
                 dataset_folder = folders[part]

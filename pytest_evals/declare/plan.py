@@ -149,10 +149,19 @@ def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan
 
         given["scorers"] = {"exact": exact_match}
     options = parse_options(given)
+    _check_attributes(cls)
     _check_methods(cls)
     plans = [Plan(cls, options, variant, dataset_folder) for variant in options.variants or [None]]
     _check_scoring(plans[0])
     return plans
+
+
+def _check_attributes(cls: type[Eval]) -> None:
+    """An option on the class itself does nothing, unless one of its methods reads it."""
+    has_readers = any(overrides(cls, name) for name in ("cases", "predict", "score", "decide"))
+    for name in ("min_pass_rate", "gates") if has_readers else Options.__struct_fields__:
+        if getattr(cls, name, None) is not getattr(Eval, name, None):
+            raise DeclarationError(f"{name} is set on the class. Move it into `class Meta:`.")
 
 
 def _check_methods(cls: type[Eval]) -> None:

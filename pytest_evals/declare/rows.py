@@ -57,7 +57,13 @@ class CaseBuilder:
 
     def build(self, rows: Iterable[dict[str, Any]]) -> list[PlannedCase]:
         # Counted first, so that an endless source is refused before the costlier work.
-        taken = list(islice(rows, min(self._options.max_cases or MAX_CASES + 1, MAX_CASES + 1)))
+        most = min(self._options.max_cases or MAX_CASES + 1, MAX_CASES + 1)
+        try:
+            taken = list(islice(rows, most))
+        except MemoryError:
+            raise DeclarationError(
+                "The dataset does not fit in memory. If it is endless, set Meta.max_cases."
+            ) from None
         if len(taken) > MAX_CASES:
             raise DeclarationError(
                 f"The dataset has over {MAX_CASES:,} cases, the most that one eval may have. "

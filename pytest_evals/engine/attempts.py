@@ -1,4 +1,4 @@
-"""Calling users' code within a trial's time limit, and again after a rate-limit error."""
+"""Calling users' code once, and again after a rate-limit error."""
 
 import random
 from collections.abc import Callable
@@ -17,12 +17,11 @@ _jitter = random.Random().uniform
 class Attempts:
     """One trial's clock and retries. Refused tries and the waits after them are off the clock."""
 
-    __slots__ = ("_began", "_caller", "_most_retries", "_timeout", "retries")
+    __slots__ = ("_began", "_caller", "_most_retries", "retries")
 
-    def __init__(self, caller: Caller, most_retries: int, timeout: float | None) -> None:
+    def __init__(self, caller: Caller, most_retries: int) -> None:
         self._caller = caller
         self._most_retries = most_retries
-        self._timeout = timeout
         self._began = perf_counter()
         self.retries = 0
 
@@ -36,9 +35,8 @@ class Attempts:
         tries = 0
         while True:
             began = perf_counter()
-            left = self._timeout and self._timeout - (began - self._began)
             try:
-                return await self._caller.call(function, is_async, left)
+                return await self._caller.call(function, is_async)
             except Exception as error:
                 refusal = overload(error) if tries < self._most_retries else None
                 if refusal is None or (refusal.retry_after or 0) > _LONGEST_RETRY_AFTER:
@@ -53,6 +51,9 @@ class Attempts:
 
 def _backoff(tries: int, retry_after: float | None) -> float:
     # Jitter keeps cases that were refused together from coming back together.
-    if retry_after:
-        return retry_after * _jitter(1.0, 1.2)
-    return min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(tries - 1, 10)) * _jitter(0.75, 1.25)
+    doubling = 2.0 ** min(tries - 1, 10)
+    if retry_after is None:
+        return min(_LONGEST_BACKOFF, _FIRST_BACKOFF * doubling) * _jitter(0.75, 1.25)
+    # A short Retry-After that keeps proving wrong would use up every retry within one second.
+    grown = min(max(retry_after, 0.02) * doubling, 1.0)
+    return max(retry_after, grown) * _jitter(1.0, 1.0 + 0.15 * min(tries, 5))

@@ -40,8 +40,8 @@ def unwrap(outcome: Outcome) -> Any:
 class Caller:
     """Calls on the current thread, and blocks where it must wait. It never suspends."""
 
-    async def call(self, function: Callable[[], Any], is_async: bool, seconds: float | None) -> Any:
-        """What the function gives, awaited if need be, within `seconds`."""
+    async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
+        """What the function gives, awaited if need be."""
         value = function()
         return _await_on_shared_loop(value) if is_awaitable(value) else value
 

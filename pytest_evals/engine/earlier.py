@@ -7,6 +7,7 @@ from itertools import islice
 import msgspec
 
 from pytest_evals.errors import EvalsError, StoreError
+from pytest_evals.results.baseline import NO_TIME
 from pytest_evals.results.compare import counterpart
 from pytest_evals.results.records import EvalResult, Run
 from pytest_evals.results.store import Store
@@ -29,7 +30,8 @@ def run_to_resume(store: Store, run: Run) -> Run:
         theirs = {result.key for result in summary.evals}
         shared = (keys & theirs) - taken_over.get(summary.uuid, set())
         taken_over.setdefault(summary.resumed_from, set()).update(theirs)
-        if not shared or summary.shard != run.shard or not _has_work_left(summary, shared):
+        is_comparable = shared and summary.shard == run.shard and not summary.rescored_from
+        if not is_comparable or not _has_work_left(summary, shared):
             continue
         if entry.in_progress:
             raise EvalsError(
@@ -73,8 +75,16 @@ def _change_since(earlier: Run, run: Run) -> str | None:
 
 
 def check_rescorable(earlier: Run, evals: Sequence[EvalResult]) -> None:
+    if earlier.started == NO_TIME:
+        raise EvalsError("A baseline file keeps too little to be rescored. Name the run itself.")
     for result in evals:
-        if result.selected and counterpart(earlier, result, evals) is None:
+        source = counterpart(earlier, result, evals)
+        if source and (repeats := source.declaration.repeats) != result.declaration.repeats:
+            raise EvalsError(
+                f"Cannot rescore run {earlier.uuid[:8]}: it has {repeats} trial(s) of each case of "
+                f"{result.label}, not {result.declaration.repeats}. Add --eval-repeats {repeats}."
+            )
+        if result.selected and source is None:
             names = ", ".join(other.label for other in earlier.evals) or "none"
             raise EvalsError(
                 f"Cannot rescore run {earlier.uuid[:8]}: it has no eval {result.label} (it has: "

@@ -11,7 +11,7 @@ from pytest_evals.engine.launcher import Launcher, concurrency_hint
 from pytest_evals.engine.progress import Progress
 from pytest_evals.engine.recorder import RunRecorder, Selection
 from pytest_evals.engine.settings import RunSettings, in_shard, parse_shard
-from pytest_evals.engine.sweep import PATIENCE_SECONDS, Sweep
+from pytest_evals.engine.sweep import Sweep
 from pytest_evals.errors import DeclarationError, suggestion
 from pytest_evals.results.report import Report
 from pytest_evals.results.secrets import Secrets
@@ -60,7 +60,7 @@ class Evaluation:
             return report
         except asyncio.CancelledError:
             for sweep in self._sweeps:
-                sweep.close()
+                sweep.halt()
             if running.cancel():
                 self._finish("The run was interrupted.")
             else:
@@ -80,7 +80,7 @@ class Evaluation:
             for sweep in self._sweeps:
                 briefing = recorder.briefing(sweep.plan.key, self._ids, ordered=False)
                 sweep.run_all(self._cases, briefing)
-                sweep.close(PATIENCE_SECONDS)
+                sweep.close()
             problem = None
         finally:
             progress.close()
@@ -91,7 +91,7 @@ class Evaluation:
     def _finish(self, problem: str | None) -> None:
         recorder = self._recorder
         for sweep in self._sweeps:
-            sweep.close()
+            sweep.halt()
         recorder.seal()
         if problem:
             recorder.note_problem(problem)

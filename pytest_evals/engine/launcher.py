@@ -31,12 +31,19 @@ class Launcher:
         whole, rest = divmod(plan.concurrency, self._shares)
         return max(1, whole + (self._index < rest))
 
-    def sweep(self, plan: Plan, concurrency: int, loop: "AbstractEventLoop | None" = None) -> Sweep:
+    def sweep(
+        self,
+        plan: Plan,
+        concurrency: int,
+        loop: "AbstractEventLoop | None" = None,
+        *,
+        is_timed: bool = False,
+    ) -> Sweep:
         rate = plan.options.rate_limit
         if rate and rate not in self._pacers:
             self._pacers[rate] = Pacer(rate, self._index, self._shares)
         parts = plan, self._sink, self._secrets, self._pacers[rate] if rate else None
-        if concurrency == 1 and not (plan.is_async or plan.options.timeout or loop):
+        if concurrency == 1 and not (plan.is_async or plan.options.timeout or is_timed or loop):
             return Sweep(*parts)
         # Imported here, because a serial sync eval is spared asyncio's import time.
         from pytest_evals.engine.concurrent import ConcurrentSweep

@@ -1,99 +1,90 @@
-"""Calling users' code from the event loop, in a number of slots that follows the provider."""
+"""Calling users' code from the event loop, within a time limit."""
 
 import asyncio
-import heapq
-import itertools
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from pytest_evals.engine.callers import Caller, CaseTimeout, Outcome, is_awaitable, settle, unwrap
-from pytest_evals.engine.threads import DaemonPool
+from pytest_evals.engine.threads import DaemonPool, leave_threads_behind
+from pytest_evals.engine.turns import Turns
 
-# Each refusal costs a slot and each finished trial earns back a part of one. While calls are being
-# refused that settles where about one in thirteen is: busy enough to use the provider's whole
-# allowance, yet a case is all but never refused six times. Without refusals it recovers fast.
-_GAIN_UNDER_PRESSURE = 0.08
-_GAIN = 0.5
-# Time for a cancelled agent to record the steps that it had taken.
-_UNWIND_SECONDS = 0.25
+# How long a cancelled call may take to unwind before it counts as having ignored that.
+_UNWIND_SECONDS = 1.0
 
 
 class LoopCaller(Caller):
-    """Async code runs on the loop, and sync code in threads. Used from the loop's thread only."""
+    """For one trial, which holds a turn. Async code runs on the loop, and sync code in threads.
 
-    def __init__(self, concurrency: int, on_room: Callable[[], None]) -> None:
-        self.pool = DaemonPool()
-        # When each timed call is due, for whoever watches for a blocked loop.
-        self.deadlines: dict[object, float] = {}
-        self._on_room = on_room
-        self._most = concurrency
-        self._limit = float(concurrency)
-        self._used = 0
-        self._backing_off = 0
-        self._retries: list[tuple[int, int, asyncio.Future[None]]] = []
-        self._arrival = itertools.count()
+    Only time inside the trial's own calls counts against its limit, not time that the loop was
+    kept busy by others.
+    """
 
-    @property
-    def has_room(self) -> bool:
-        return self._used + 1 <= self._limit
+    # When the current call is due, for whoever watches for a blocked loop.
+    deadline: float | None = None
+    # When a call last began or ended.
+    last_active: float | None = None
+    # Called if the current call ignores being cancelled.
+    give_up: Callable[[], None]
+    _is_cancelled = False
 
-    def take_slot(self) -> None:
-        self._used += 1
-
-    def _release_slot(self) -> None:
-        self._used -= 1
-        while self._retries and self.has_room:
-            turn = heapq.heappop(self._retries)[-1]
-            if not turn.done():
-                self._used += 1
-                turn.set_result(None)
-        self._on_room()
-
-    def end_trial(self, *, was_accepted: bool) -> None:
-        if was_accepted:
-            gain = _GAIN_UNDER_PRESSURE if self._backing_off else _GAIN
-            self._limit = min(self._most, self._limit + gain)
-        self._release_slot()
+    def __init__(self, turns: Turns, pool: DaemonPool, timeout: float | None) -> None:
+        self._turns = turns
+        self._pool = pool
+        self._try = turns.take()
+        self._left = self._left_before_call = timeout
 
     async def back_off(self, seconds: float, tries: int) -> None:
-        self._limit = max(1.0, min(self._limit, self._used) - 1)
-        self._backing_off += 1
-        # The slot stays taken, or a new case would run straight into the same refusal.
-        await asyncio.sleep(seconds)
-        self._backing_off -= 1
-        turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._retries, (-tries, next(self._arrival), turn))
-        self._release_slot()
-        await turn
+        self._left = self._left_before_call
+        self._try = await self._turns.again(self._try, seconds, tries)
 
-    async def call(self, function: Callable[[], Any], is_async: bool, seconds: float | None) -> Any:
-        if seconds is None:
-            return unwrap(await self._outcome(function, is_async))
-        task = asyncio.create_task(self._outcome(function, is_async))
-        self.deadlines[task] = time.monotonic() + seconds
+    async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
+        self.last_active = began = time.monotonic()
+        in_thread = None if is_async else self._pool.submit(_timed, function)
+        if self._left is None:
+            return unwrap(await _outcome(function, in_thread))
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task is not None
+        self.deadline = began + self._left
+        self._timer = loop.call_later(self._left, self._cancel, task, in_thread)
         try:
-            await asyncio.wait([task], timeout=max(0.0, seconds))
-            if task.done():
-                return unwrap(task.result())
-            # Not awaited to its end: a target may swallow the cancellation.
-            task.cancel()
-            await asyncio.wait([task], timeout=_UNWIND_SECONDS)
-            raise CaseTimeout
+            outcome = await _outcome(function, in_thread)
         finally:
-            del self.deadlines[task]
+            self._timer.cancel()
+            self.deadline, self.last_active = None, time.monotonic()
+        ended = _plain_return_time(in_thread) or self.last_active
+        self._left_before_call, self._left = self._left, self._left - (ended - began)
+        if self._is_cancelled or self._left < 0:
+            leave_threads_behind()
+            raise CaseTimeout
+        return unwrap(outcome)
+
+    def _cancel(self, task: asyncio.Task[Any], in_thread: "Future[Any] | None") -> None:
+        if not _plain_return_time(in_thread):  # Else only the news of it is late.
+            self._is_cancelled = True
             task.cancel()
-
-    async def _outcome(self, function: Callable[[], Any], is_async: bool) -> Outcome:
-        if is_async:
-            value, error = _attempt(function)
-        else:
-            value, error = await asyncio.wrap_future(self.pool.submit(_attempt, function))
-        return await settle(value) if is_awaitable(value) else (value, error)
+            self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self.give_up)
 
 
-def _attempt(function: Callable[[], Any]) -> Outcome:
+async def _outcome(function: Callable[[], Any], in_thread: "Future[Any] | None") -> Outcome:
     try:
-        return function(), None
+        (value, error), _ = await asyncio.wrap_future(in_thread) if in_thread else _timed(function)
+    except asyncio.CancelledError as cancelled:
+        return None, cancelled
+    return await settle(value) if is_awaitable(value) else (value, error)
+
+
+def _timed(function: Callable[[], Any]) -> tuple[Outcome, float]:
+    try:
+        return (function(), None), time.monotonic()
     except BaseException as error:
-        return None, error
+        return (None, error), time.monotonic()
+
+
+def _plain_return_time(in_thread: "Future[Any] | None") -> float | None:
+    """When a call in a thread ended, if it has, and left nothing to await."""
+    if in_thread is None or not in_thread.done() or in_thread.cancelled():
+        return None
+    (value, _), ended = in_thread.result()
+    return None if is_awaitable(value) else float(ended)

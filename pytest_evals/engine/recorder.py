@@ -86,7 +86,6 @@ class RunRecorder:
             if source := counterpart(earlier, result, self.run.evals):
                 self._stored[key] = source.spare + source.cases
                 result.declaration.target = source.declaration.target
-                result.code_digest = source.code_digest and f"rescored {source.code_digest}"
 
     def briefing(self, key: str, ids: Sequence[str], *, ordered: bool) -> Briefing:
         """For these cases. With `ordered` they will start in order, and need no durations."""

@@ -36,8 +36,10 @@ def assign(work: Work, briefing: Briefing) -> None:
         for case in briefing.stored.get(work.case.id, ())
         if (case.row_digest == work.case.row_digest if is_resume else _same_input(work, case))
         for trial in case.all_trials
-        if trial.status != "skipped"
     }
+    if not is_resume and 0 in stored and stored[0].status == "skipped":
+        work.trials = [stored[0] for _ in repeats]
+        return
     for index in repeats:
         (_resume if is_resume else _rescore)(work, index, stored.get(index))
 

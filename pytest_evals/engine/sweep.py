@@ -14,8 +14,6 @@ from pytest_evals.engine.work import Work
 from pytest_evals.results.records import CaseResult
 from pytest_evals.results.secrets import Secrets
 
-# After fail_fast or -x, calls in flight are paid for, so they get this long to come back.
-PATIENCE_SECONDS = 5.0
 _NOTICEABLE_SECONDS = 0.002
 
 
@@ -87,8 +85,12 @@ class Sweep:
     def stop(self) -> None:
         self.stopped = True
 
-    def close(self, patience: float = 0.0) -> None:
-        """Stop, and give up on the cases that are still in flight after `patience` seconds."""
+    def close(self) -> None:
+        """Stop, and give the cases in flight some time to finish."""
+        self.stop()
+
+    def halt(self) -> None:
+        """Stop, and give up on the cases in flight."""
         self.stop()
 
     def _delay(self, work: Work) -> float:

@@ -1,15 +1,18 @@
 """The process's one event loop, and threads that cannot hold up its exit."""
 
 import asyncio
+import concurrent.futures.thread
 import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
+
+_HAND_BACK_SECONDS = 5.0
 
 
 class DaemonPool(ThreadPoolExecutor):
@@ -55,6 +58,29 @@ class DaemonPool(ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._calls.put(None)
+
+
+def leave_threads_behind() -> None:
+    """A call was given up on. If it hangs in a thread pool of its own, exit must not wait for it.
+
+    Threads started from ours are daemons already; only concurrent.futures still joins them.
+    """
+    joined_at_exit: Any = getattr(concurrent.futures.thread, "_threads_queues", {})
+    with suppress(RuntimeError):  # Another thread is adding one.
+        for thread in [thread for thread in joined_at_exit if thread.daemon]:
+            joined_at_exit.pop(thread, None)
+
+
+@contextmanager
+def kept_running(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Run a loop that its owner leaves idle, and hand it back afterwards."""
+    thread = threading.Thread(target=loop.run_forever, name="evals-borrowed-loop", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(_HAND_BACK_SECONDS)
 
 
 class _SharedLoop:

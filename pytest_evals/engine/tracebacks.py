@@ -19,7 +19,7 @@ def _is_named(error: BaseException, *names: str) -> bool:
 
 
 def ends_the_run(error: BaseException) -> bool:
-    return isinstance(error, KeyboardInterrupt | GeneratorExit) or _is_named(
+    return isinstance(error, KeyboardInterrupt) or _is_named(
         error, "_pytest.outcomes.Exit", "bdb.BdbQuit"
     )
 

@@ -1,8 +1,11 @@
 """One trial: call the target, score what it gave, decide. Every failure is recorded."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, read_result
@@ -37,7 +40,7 @@ class TrialRun:
     async def run(self, caller: Caller) -> CaseResult:
         """The case's result, as if this were its only trial."""
         record = self.record
-        self._attempts = attempts = Attempts(caller, self.plan.options.retries, self.work.timeout)
+        self._attempts = attempts = Attempts(caller, self.plan.options.retries)
         try:
             self._freshen()
             output, run = self._restore(self.stored) if self.stored else await self._predict()
@@ -50,12 +53,17 @@ class TrialRun:
             if record.error is None:
                 self._decide()
         except BaseException as error:
-            self.end_with(error)
+            self._end_with(error)
         record.duration += attempts.elapsed()
         record.retries = attempts.retries
         return record
 
-    def end_with(self, error: BaseException) -> None:
+    def given_up(self, why: str) -> CaseResult:
+        """The record of a trial that is out of time yet still running, and so may change."""
+        self._end_with(CaseTimeout(why))
+        return replace(deepcopy(self.record), duration=self._attempts.elapsed())
+
+    def _end_with(self, error: BaseException) -> None:
         if ends_the_run(error):
             raise error
         recording = self._recording

@@ -116,6 +116,8 @@ def _combined(trials: list[Trial], passes_needed: int) -> Trial:
 
 
 def _status(counts: Counter[Status], passes_needed: int) -> Status:
+    if counts["skipped"]:
+        return "skipped"
     if counts["passed"] >= passes_needed:
         return "passed"
     if counts["errored"]:

@@ -41,7 +41,9 @@ def compare_runs(run: Run, baseline: Run) -> None:
     for result in run.evals:
         before = counterpart(baseline, result, run.evals)
         if before is None or before.skipped == before.available:
-            result.comparison, result.new = None, True
+            # A narrowed or broken-off baseline may lack an eval that is not new at all.
+            is_whole = not baseline.partial and not baseline.problems
+            result.comparison, result.new = None, is_whole
         else:
             result.comparison, result.new = compare(before, result, baseline.uuid), False
 

@@ -126,7 +126,7 @@ def _every_case(result: EvalResult) -> _Check:
 def _regression(run: Run, result: EvalResult) -> Iterator[_Check]:
     comparison = result.comparison
     if comparison is None and not result.new:
-        yield _Check(False, "there is no baseline to find regressions against")
+        yield _Check(False, "there is no whole baseline with this eval to find regressions against")
         return
     unpaired = None if comparison is None else {*comparison.added, *comparison.edited}
     errored = [

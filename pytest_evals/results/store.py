@@ -38,6 +38,10 @@ def project_root() -> Path:
     return here
 
 
+def is_in_a_store(path: Path) -> bool:
+    return bool(_RUN_FOLDER.fullmatch(path.resolve().parent.name))
+
+
 class Entry(NamedTuple):
     """A stored run without its cases."""
 

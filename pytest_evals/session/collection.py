@@ -1,6 +1,7 @@
 """Finding evals, and working out which of their cases this run selected."""
 
 from collections.abc import Generator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -116,7 +117,9 @@ class Collection:
             elif item.nodeid not in seen:  # Named twice, a case is still paid for once.
                 seen.add(item.nodeid)
                 kept.append(item)
-        items[:] = kept
+        # Shuffled together, variants would run at once, each with the whole concurrency.
+        siblings = groupby(kept, key=lambda item: item.parent)
+        items[:] = [item for _, group in siblings for item in sorted(group, key=_variant_number)]
         if elsewhere:
             self._config.hook.pytest_deselected(items=elsewhere)
 
@@ -135,7 +138,15 @@ class Collection:
             or len(self._plans) < len(self._found)
             or self._reruns_failures()
         )
-        return Manifest(listings, found=len(self._found), partial=partial)
+        return Manifest(
+            listings, found=len(self._found), partial=partial, conftests=self._conftests()
+        )
+
+    def _conftests(self) -> list[str]:
+        hooks = [hook for name, hook in vars(self._config.hook).items() if "pytest_evals_" in name]
+        names = {one.plugin_name for hook in hooks for one in hook.get_hookimpls()}
+        paths = sorted(Path(name) for name in names if name.endswith("conftest.py"))
+        return [relative_name(path, self._config.rootpath) for path in paths]
 
     def _listing(self, plan: Plan, items: list[CaseItem]) -> Listing:
         if items and self.runner.why_serial(items[0]):
@@ -150,3 +161,9 @@ class Collection:
         # --lf does not even collect files without failures.
         config = self._config
         return bool(config.getoption("lf", False) and config.cache.get("cache/lastfailed", None))
+
+
+def _variant_number(item: pytest.Item) -> int:
+    if not isinstance(item, CaseItem) or item.plan.variant is None:
+        return 0
+    return list(item.plan.options.variants).index(item.plan.variant)

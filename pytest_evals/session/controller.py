@@ -1,11 +1,7 @@
 """Recording the run, and turning its gate into pytest's exit code."""
 
-import os
-import signal
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from itertools import islice
 from typing import Any
 
 import pytest
@@ -15,16 +11,16 @@ from pytest_evals.engine.recorder import RunRecorder
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.files import encode_run, write_atomically
-from pytest_evals.results.records import CaseResult, EvalResult, Run
+from pytest_evals.results.records import CaseResult, EvalResult
 from pytest_evals.results.report import Report
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.collection import Collection
-from pytest_evals.session.flags import Flags, clear_outputs
+from pytest_evals.session.flags import Flags, only_looks
+from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.protocol import Crew, Manifest, Share
+from pytest_evals.session.signals import interrupt_on_sigterm
 
 _CAPTURED_CHARACTERS = 10_000
-_RUNS_IN_HISTORY = 200
 _NOTHING_FOUND = (
     "--evals found no Eval class. It looks in test files, in files named on the command line, and "
     "in files that match the ini option eval_files (now: {}), under the paths given or else "
@@ -37,13 +33,19 @@ class Controller:
     recorder: RunRecorder
 
     def __init__(
-        self, config: pytest.Config, flags: Flags, secrets: Secrets, collection: Collection
+        self,
+        config: pytest.Config,
+        flags: Flags,
+        outputs: Outputs,
+        secrets: Secrets,
+        collection: Collection,
     ) -> None:
         self._config = config
         self._flags = flags
         self._secrets = secrets
         self._collection = collection
-        self._only_looks = any(map(config.getoption, ("collectonly", "setuponly", "setupplan")))
+        self._only_looks = only_looks(config)
+        self._outputs = outputs
         self.has_run = self._is_over = False
         # The eval's key and the case's id, by node id.
         self.cases: dict[str, tuple[str, str]] = {}
@@ -62,13 +64,8 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        if self._only_looks:
-            return
-        try:
-            clear_outputs(self._flags)
-        except EvalsError as error:
-            raise pytest.UsageError(str(error)) from None
-        _interrupt_on_sigterm(self._config)
+        if not self._only_looks:
+            interrupt_on_sigterm(self._config)
 
     def begin(self, manifest: Manifest) -> None:
         """Collection is over. Whatever can stop the run must be raised now."""
@@ -77,12 +74,20 @@ class Controller:
             raise self._session.Interrupted(f"{broken} error{'s' * (broken > 1)} during collection")
         if not manifest.found and not broken:
             raise pytest.UsageError(_NOTHING_FOUND.format(*[self._config.getini("eval_files")]))
-        if self._only_looks:
+        settings = self._flags.settings
+        is_gated = settings.min_pass_rate is not None or settings.fail_on_regression
+        if self._only_looks or not (manifest.listings or is_gated):
             return
         selections = [listing.selection for listing in manifest.listings]
+        datasets = {
+            f"{one.result.name}'s dataset": settings.root / one.result.dataset_file
+            for one in selections
+            if one.result.dataset_file
+        }
         try:
+            self._outputs.clear_all(datasets)
             self.recorder = RunRecorder(
-                self._flags.settings,
+                settings,
                 selections,
                 self._secrets,
                 partial=manifest.partial,
@@ -92,6 +97,8 @@ class Controller:
             raise pytest.UsageError(self._secrets.mask(str(error))) from None
         self.has_run = True
         self._scores_are_heard = bool(self._config.hook.pytest_evals_score.get_hookimpls())
+        if not selections:
+            self.recorder.note_problem("A gate is stated, but no case was selected.")
         if broken:
             self.recorder.note_problem("Collection failed, so evals may be missing.")
         for listing in manifest.listings:
@@ -99,6 +106,10 @@ class Controller:
             self._ids[key] = ids
             self.cases.update(zip(listing.node_ids, ((key, one) for one in ids), strict=True))
         self.on_begin()
+
+    @property
+    def stopped_by(self) -> object:
+        return self._session.shouldfail
 
     def started(self, key: str, case_id: str) -> None:
         self.recorder.started(key, case_id)
@@ -136,7 +147,7 @@ class Controller:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         outcome: str = report.outcome
-        if outcome == "failed":
+        if outcome != "passed" and outcome != "rerun":
             self._count_failure(report)
         if report.when == "call" or (report.when == "setup" and outcome != "passed"):
             result = None if outcome == "rerun" else self.result_of(report.nodeid)
@@ -148,9 +159,14 @@ class Controller:
 
     def _count_failure(self, report: pytest.TestReport) -> None:
         result = self.result_of(report.nodeid)
-        if result and (result.errored_in == "fixture" or report.when not in ("setup", "call")):
+        # xfail shows a fixture's error as a skip, which must not hide it.
+        is_error = report.failed or hasattr(report, "wasxfail")
+        is_outside_case = report.when not in ("setup", "call") and is_error
+        if result and (result.errored_in == "fixture" or is_outside_case):
             title = self.recorder.evals[result.eval].label
             self.recorder.note_problem(f"{title}: a fixture failed.")
+        elif not report.failed:
+            return
         elif hasattr(report, "eval_status"):
             self.judged_by_gate += 1
         else:
@@ -238,39 +254,6 @@ class Controller:
         return {name: value for metrics in reversed(added) for name, value in metrics.items()}
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_evals_run_finished(self, run: Run) -> None:
+    def pytest_evals_run_finished(self) -> None:
         self.recorder.save()
-        for kind, path in self._flags.outputs.items():
-            try:
-                if kind == "json":
-                    write_atomically(path, encode_run(run))
-                else:
-                    from pytest_evals.reports.export import write_reports
-
-                    recent = islice(self.recorder.store.newest_first(), _RUNS_IN_HISTORY)
-                    history = [entry.summary for entry in recent][::-1] if kind == "html" else []
-                    write_reports(
-                        run, baseline=self.recorder.baseline, history=history, **{kind: path}
-                    )
-            except EvalsError as error:
-                self.late_errors.append(str(error))
-
-
-def _interrupt_on_sigterm(config: pytest.Config) -> None:
-    """CI cancels a job with SIGTERM. Treated as Ctrl-C, the run is still summed up and stored."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        return
-    process = os.getpid()
-
-    def interrupt(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        if os.getpid() != process:  # A target's forked child.
-            signal.raise_signal(number)
-        raise KeyboardInterrupt("SIGTERM")
-
-    def restore() -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    signal.signal(signal.SIGTERM, interrupt)
-    config.add_cleanup(restore)
+        self.late_errors += self._outputs.write(self.recorder)

@@ -34,6 +34,8 @@ class Fixtures:
         per_case.sort(key=lambda name: name not in asked)
         self.per_case: str | None = per_case[0] if per_case else None
         self.is_autouse = self.per_case not in asked
+        # The event loop of the async fixtures that were last set up, to which they are bound.
+        self.loop: Any = None
         self._live: dict[str, Any] | None = None
 
     def _is_wide(self, name: str) -> bool:
@@ -54,8 +56,18 @@ class Fixtures:
             attributes["_request"] = request
             attributes["_initrequest"] = lambda: None
             request._fillfixtures()
+            self.loop = self._loop_of(request)
         if self.per_case is None:
             self._live = attributes["funcargs"]
+
+    def _loop_of(self, request: Any) -> Any:
+        """pytest-asyncio's narrowest loop, which is the one that an async test would get."""
+        # A new loop for each case breaks SDK clients, so it takes a fixture that was asked for.
+        scopes = ["function"] * (not self.is_autouse) + ["class", "module", "package", "session"]
+        for name in (f"_{scope}_scoped_runner" for scope in scopes):
+            if name in request._fixture_defs:
+                return request.getfixturevalue(name).get_loop()
+        return None
 
     def release(self) -> None:
         self._live = None

@@ -12,8 +12,7 @@ import pytest
 
 from pytest_evals.declare.options import check_option
 from pytest_evals.engine.settings import RunSettings, parse_shard
-from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.reports.export import is_step_summary
+from pytest_evals.errors import EvalsError
 from pytest_evals.results.gate import check_rate
 from pytest_evals.results.store import DEFAULT_FOLDER
 
@@ -30,18 +29,11 @@ class Flags(NamedTuple):
     settings: RunSettings
     # Meta options that flags replace.
     overrides: dict[str, Any]
-    # Files to write, by format.
-    outputs: dict[str, Path]
 
 
 def read_flags(config: pytest.Config) -> Flags:
     here, option = config.invocation_params.dir, config.getoption
     root = _intended_root(config)
-    outputs = {
-        kind: here / os.path.expanduser(path)
-        for kind in ("json", "html", "markdown", "csv")
-        if (path := option(f"eval_{kind}"))
-    }
     folder = option("eval_dir")
     settings = RunSettings(
         root=root,
@@ -56,7 +48,13 @@ def read_flags(config: pytest.Config) -> Flags:
         rescore=_run_reference(config, "eval_rescore"),
         shard=parse_shard(option("eval_shard")),
     )
-    return Flags(settings, _overrides(config), outputs)
+    return Flags(settings, _overrides(config))
+
+
+def only_looks(config: pytest.Config) -> bool:
+    """Whether pytest was asked to show what it would run, and to run none of it."""
+    modes = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+    return any(config.getoption(mode, False) for mode in (*modes, "help", "markers"))
 
 
 def _run_reference(config: pytest.Config, name: str) -> str | Path | None:
@@ -98,26 +96,6 @@ def _overrides(config: pytest.Config) -> dict[str, Any]:
             check_option(name, value, f"--eval-{name.replace('_', '-')}")
             overrides[name] = value
     return overrides
-
-
-def clear_outputs(flags: Flags) -> None:
-    """Remove an earlier run's files, which a killed run would leave to be taken for its own."""
-    inputs = {"--eval-baseline": flags.settings.baseline, "--eval-rescore": flags.settings.rescore}
-    stored_runs = (flags.settings.eval_dir / "runs").resolve()
-    for kind, path in flags.outputs.items():
-        for flag, run in inputs.items():
-            if isinstance(run, Path) and path.exists() and path.samefile(run):
-                raise EvalsError(f"--eval-{kind} would overwrite {flag}'s file. Use another path.")
-        if path.is_dir() or path.suffix == ".py" or path.resolve().is_relative_to(stored_runs):
-            raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")
-    for path in flags.outputs.values():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # A step summary holds other steps' text too.
-            if path.is_file() and not is_step_summary(path):
-                path.resolve().unlink()
-        except OSError as error:
-            raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _intended_root(config: pytest.Config) -> Path:

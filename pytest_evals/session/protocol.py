@@ -32,6 +32,8 @@ class Manifest(msgspec.Struct):
     # Eval classes seen, selected or not.
     found: int
     partial: bool
+    # From the rootdir, each conftest.py that implements one of our hooks.
+    conftests: list[str]
 
 
 class Share(msgspec.Struct):

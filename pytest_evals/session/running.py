@@ -1,6 +1,6 @@
 """Running items. pytest takes them one by one; the engine runs ahead of them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -9,7 +9,7 @@ import pytest
 from pytest_evals.declare.plan import Plan
 from pytest_evals.engine.launcher import Launcher
 from pytest_evals.engine.reuse import Briefing
-from pytest_evals.engine.sweep import PATIENCE_SECONDS, Sweep
+from pytest_evals.engine.sweep import Sweep
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.engine.work import Work, without_output
 from pytest_evals.reports.cases import case_message
@@ -17,8 +17,8 @@ from pytest_evals.reports.text import printable
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.records import CaseResult, Declaration, Trial
 from pytest_evals.results.secrets import Secrets
+from pytest_evals.session.capture import OutputRouter
 from pytest_evals.session.nodes import CaseItem
-from pytest_evals.session.output import OutputRouter
 from pytest_evals.session.protocol import Home, Share
 
 # About what pytest itself takes to run an item.
@@ -62,7 +62,7 @@ class CaseRunner:
         # Evals whose failures count towards -x or --maxfail, and how many there have been.
         self._counted: set[str] = set()
         self._failures = 0
-        self._maxfail: int = config.getoption("maxfail") or 0
+        self._maxfail: int = config.getoption("maxfail") or config.getoption("stepwise", 0)
         self.is_in_sync_call = False
         self.started, self.spare = home.started, home.spare
 
@@ -116,8 +116,8 @@ class CaseRunner:
         result = work.result
         if result is None:
             raise _not_run()
-        if result.status == "undecided":
-            raise _skip(f"undecided: {printable(result.note or '')}")
+        if result.status in ("undecided", "skipped"):
+            raise _skip(f"{result.status}: {result.note}")
         if result.status != "passed":
             # The original, so that --pdb stops where it was raised.
             is_ordinary = result.status == "errored" and isinstance(work.exception, Exception)
@@ -134,14 +134,19 @@ class CaseRunner:
         if reason and plan.concurrency > 1:
             self._home.note(f"{plan.result.label} ran one case at a time, because {reason}.")
         self._secrets.refresh()
-        sweep = self._launcher.sweep(plan, 1 if reason else self._launcher.concurrency(plan))
+        # pytest-timeout's one alarm cannot time several trials, nor leave out a wait for a turn.
+        is_timed = bool(item.time_limit and (plan.options.repeats > 1 or plan.options.rate_limit))
+        concurrency = 1 if reason else self._launcher.concurrency(plan)
+        loop = item.parent.fixtures.loop
+        sweep = self._launcher.sweep(plan, concurrency, loop, is_timed=is_timed)
         self._sweeps[plan.key], self._plans[plan.key] = sweep, plan
         if self._has_stopped(item):
             sweep.stop()
         if not (item.get_closest_marker("xfail") or self._may_rerun(item)):
             self._counted.add(plan.key)
-        # Added after the class's fixtures, so it runs before they are torn down.
-        item.parent.addfinalizer(lambda: self._close(sweep))
+        # Added after the fixtures, so it runs before they are torn down.
+        owner = item if loop and item.parent.fixtures.per_case else item.parent
+        owner.addfinalizer(lambda: self._close(sweep))
         return sweep
 
     def _may_rerun(self, item: CaseItem) -> bool:
@@ -149,7 +154,7 @@ class CaseRunner:
 
     def _close(self, sweep: Sweep) -> None:
         plan = sweep.plan
-        sweep.close(PATIENCE_SECONDS)
+        sweep.close()
         del self._sweeps[plan.key]
         if sweep.idle_seconds and plan.options.concurrency is None:
             self._home.idled(plan.key, sweep.idle_seconds)
@@ -234,7 +239,7 @@ class CaseRunner:
     def halt(self) -> None:
         self._is_stopped = True
         for sweep in list(self._sweeps.values()):
-            sweep.close()
+            sweep.halt()
 
     def forget_briefings(self) -> None:
         """A worker has crashed, and some of its cases may come here."""
@@ -243,6 +248,12 @@ class CaseRunner:
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
         self.halt()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        text = str(warning_message.message)
+        if (masked := self._secrets.mask(text)) != text:
+            warning_message.message = masked
 
     def pytest_unconfigure(self) -> None:
         self._output.close()
@@ -266,9 +277,8 @@ class CaseRunner:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem):
-            if report.sections:
-                text = Snapshot(self._secrets).text
-                report.sections = [(name, printable(text(body))) for name, body in report.sections]
+            if report.sections or report.skipped:
+                _make_safe(report, Snapshot(self._secrets).text)
             if call.when == "call" or (call.when == "setup" and call.excinfo):
                 self._settle(item, call, report)
         return report
@@ -292,6 +302,15 @@ class CaseRunner:
             return without_output("skipped", note=Snapshot(self._secrets).text(str(error)))
         text = str(self.describe_failure(item, error))
         return without_output("errored", error=text, errored_in="fixture")
+
+
+def _make_safe(report: Any, stored: Callable[[str], str]) -> None:
+    """Mask secrets, and escape what a terminal or xdist's channel would choke on."""
+    report.sections = [(name, printable(stored(body))) for name, body in report.sections]
+    if isinstance(report.longrepr, tuple):
+        report.longrepr = (*report.longrepr[:2], printable(stored(report.longrepr[2])))
+    if hasattr(report, "wasxfail"):
+        report.wasxfail = printable(stored(report.wasxfail))
 
 
 def _may_skip(mark: pytest.Mark) -> bool:

@@ -96,6 +96,8 @@ class Terminal:
             terminal.write_line("Finish it with --eval-resume: results so far are reused.")
         if recorder.run.gate.passed and (others := controller.other_failures):
             terminal.write_line(f"The gate is met, but {others} other test(s) failed.", red=True)
+        if recorder.run.gate.passed and controller.stopped_by:
+            terminal.write_line("The gate is met, but -x fails at any failure.", red=True)
         for error in controller.late_errors:
             terminal.write_line(printable(error), red=True)
 

@@ -5,13 +5,18 @@ import pytest
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.collection import Collection
-from pytest_evals.session.flags import read_flags
+from pytest_evals.session.flags import only_looks, read_flags
+from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.running import CaseRunner
 
 
 def install(config: pytest.Config) -> None:
     """A serial run has both a controller and a runner; under xdist each process has one."""
+    is_worker = hasattr(config, "workerinput")
     try:
+        outputs = Outputs(config)
+        if not (is_worker or only_looks(config)):
+            outputs.clear_earlier_runs()
         flags = read_flags(config)
     except EvalsError as error:
         raise pytest.UsageError(str(error)) from None
@@ -19,7 +24,7 @@ def install(config: pytest.Config) -> None:
     register = config.pluginmanager.register
     collection = Collection(config, flags, secrets)
     register(collection, "evals-collection")
-    if hasattr(config, "workerinput"):
+    if is_worker:
         from pytest_evals.session.worker import ControllerLink
 
         link = ControllerLink(config, collection)
@@ -30,7 +35,7 @@ def install(config: pytest.Config) -> None:
     from pytest_evals.session.controller import Controller
     from pytest_evals.session.terminal import Terminal
 
-    controller = Controller(config, flags, secrets, collection)
+    controller = Controller(config, flags, outputs, secrets, collection)
     register(controller, "evals-recorder")
     register(Terminal(config, controller), "evals-terminal")
     if _is_distributed(config):

@@ -1,7 +1,9 @@
 """The controller's side of xdist: hearing from workers, scheduling them, surviving crashes."""
 
+import os
 from collections.abc import Generator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -36,6 +38,7 @@ class Workers:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         if config.getoption("dist") == "each":
             raise pytest.UsageError("--dist each would pay for every case on every worker.")
+        self._config = config
         self._controller = controller
         self._crashes = Crashes(controller)
         self._peers: dict[Any, Peer] = {}
@@ -75,6 +78,8 @@ class Workers:
             _check_same_cases(self._manifest, manifest)
             return
         self._manifest = self._crashes.manifest = manifest
+        for name in manifest.conftests:
+            _load_conftest(self._config, name)
         self._controller.begin(manifest)
         for listing in manifest.listings:
             result = listing.selection.result
@@ -108,8 +113,9 @@ class Workers:
 
     def _share(self, peer: Peer) -> Share:
         kind = type(self._scheduler)
-        if kind in (LoadFileScheduling, LoadScopeScheduling):  # An eval stays on one worker.
-            return Share()
+        is_only_eval = self._manifest and len(self._manifest.listings) == 1
+        if is_only_eval and kind in (LoadFileScheduling, LoadScopeScheduling):
+            return Share()  # It stays on one worker, and no other is busy with cases.
         never_moves_items = issubclass(kind, LoadScheduling | LoadScopeScheduling)
         return Share(peer.index, self._count, owns_queue=never_moves_items)
 
@@ -146,6 +152,19 @@ class Workers:
         # xdist logs this report regardless; a passed set-up shows nowhere.
         report.when, report.outcome, report.longrepr = "setup", "passed", None
         return True
+
+
+def _load_conftest(config: pytest.Config, name: str) -> None:
+    """The controller collects nothing, so it lacks a subfolder's conftest.py and its hooks."""
+    path = Path(os.path.normpath(config.rootpath / name))
+    if not path.is_file():
+        raise pytest.UsageError(f"{name} has eval hooks, so the controller needs that file too.")
+    config.pluginmanager._importconftest(
+        path,
+        config.getoption("importmode"),
+        config.rootpath,
+        consider_namespace_packages=config.getini("consider_namespace_packages"),
+    )
 
 
 def _check_same_cases(first: Manifest, other: Manifest) -> None:

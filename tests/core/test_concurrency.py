@@ -267,6 +267,8 @@ HANGS = {
     "sync": ("def", "time.sleep(wait)"),
     "async": ("async def", "await asyncio.sleep(wait)"),
     "thread": ("async def", "await asyncio.to_thread(time.sleep, wait)"),
+    "own-pool": ("def", "ThreadPoolExecutor().submit(time.sleep, wait).result()"),
+    "deaf": ("async def", "while wait: await ignore_cancelling()"),
     "blocked-loop": ("async def", "time.sleep(wait)"),
 }
 
@@ -274,6 +276,12 @@ HANGS = {
 @pytest.mark.parametrize("hang", HANGS)
 def test_timeout_errors_one_case_and_the_process_exits(sandbox, workers, hang):
     sandbox.evals(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        async def ignore_cancelling():
+            try:
+                await asyncio.sleep(999)
+            except asyncio.CancelledError:
+                pass
         {HANGS[hang][0]} target(n):
             record_step("before")
             wait = 999 if n == 3 else 0
@@ -362,7 +370,7 @@ def test_concurrency_falls_to_what_the_provider_takes_and_recovers(sandbox):
             return n
         class A(Base):
             class Meta:
-                dataset = numbers(500)
+                dataset = numbers(800)
                 target = target
                 concurrency = 64
     """)
@@ -463,3 +471,47 @@ print(A.evaluate().passed, {"pytest", "asyncio", "tabulate", "jinja2"} & set(sys
 """
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed == "1 set()\n"
+
+
+def test_a_busy_loop_times_out_only_the_call_that_is_too_slow(sandbox):
+    sandbox.evals("""
+        async def target(n):
+            time.sleep(1.3 if echo(n) == 9 else 0.3)
+            return n
+        class A(Base):
+            class Meta:
+                target, timeout, scorers = target, 1, {"mine": lambda output, expected: True}
+    """)
+    sandbox.run()
+    assert sandbox.statuses() == ["passed"] * 9 + ["errored"]
+    assert sorted(sandbox.take_calls()) == once_each(10)
+
+
+def test_cases_queued_behind_a_blocked_loop_still_run(sandbox):
+    sandbox.evals("""
+        async def target(n):
+            time.sleep(999 if echo(n) == 0 else 0)
+            return n
+        class A(Base):
+            class Meta:
+                target, timeout = target, 0.5
+    """)
+    sandbox.run()
+    assert sandbox.statuses() == ["errored"] + ["passed"] * 9
+    assert sorted(sandbox.take_calls()) == once_each(10)
+
+
+def test_fail_fast_gives_up_on_a_hung_case(sandbox):
+    sandbox.write(
+        "conftest.py", "from pytest_evals.engine import concurrent as c; c._PATIENCE_SECONDS = 1"
+    )
+    sandbox.evals("""
+        async def target(n):
+            await asyncio.sleep({0: 0.1, 3: 999}.get(n, 0))
+            return n * n // n
+        class A(Base):
+            class Meta:
+                target, fail_fast = target, True
+    """)
+    assert sandbox.run("--min-pass-rate=0.5").code == 1
+    assert set("0123456789") - set(sandbox.cases()) == {"3"}

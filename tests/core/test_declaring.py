@@ -127,7 +127,9 @@ def test_inside_a_running_loop():
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])
-@pytest.mark.parametrize("error", [SystemExit(3), asyncio.CancelledError(), StopIteration()])
+@pytest.mark.parametrize(
+    "error", [SystemExit(3), asyncio.CancelledError(), StopIteration(), GeneratorExit()]
+)
 def test_any_exception_only_errors_its_case(error, concurrency):
     def target(n):
         if n == 3:
@@ -325,6 +327,7 @@ def nested(levels):
         ({"scorers": {}}, "no scorer"),
         ({"scorers": {"n": numeric_close}}, "not called"),
         ({"required": ["exakt"]}, "Did you mean 'exact'"),
+        ({"target": abs, "variants": {"a": abs}}, "Keep one"),
         ({"target": None}, "no target"),
         ({"dataset": None}, "no dataset"),
         ({"dataset": []}, "empty"),
@@ -349,6 +352,14 @@ def test_deepest_allowed_row_is_stored_whole():
     rows = [{"id": 0, "input": nested(198), "answer": 0}]
     case = first_case(dataset=rows, target=lambda value: value, scorers={"any": constant(1)})
     assert case.input == case.output == nested(198)
+
+
+def test_an_option_outside_meta_is_not_ignored():
+    class Misplaced(Echo):
+        min_pass_rate = 0.9
+
+    with pytest.raises(DeclarationError, match="Move it into `class Meta:`"):
+        Misplaced.evaluate()
 
 
 def test_fixtures_need_pytest():

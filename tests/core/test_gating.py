@@ -256,6 +256,8 @@ def test_secrets_appear_nowhere(sandbox, workers):
             monkeypatch.setenv("LATE_TOKEN", "late\\\\" + KEY[3:].replace("-", "/"))
             if "[0]" in request.node.name:
                 raise RuntimeError(KEY)
+            if "[3]" in request.node.name:
+                pytest.skip(KEY)
             yield
             if "[4]" in request.node.name:
                 raise RuntimeError(KEY)
@@ -266,6 +268,7 @@ def test_secrets_appear_nowhere(sandbox, workers):
                 group_by = "input"
             def predict(self, case, client):
                 print(KEY)
+                __import__("warnings").warn(KEY)
                 record_step("call", arguments={KEY: KEY})
                 if case.id == 1:
                     raise ValueError({"header": os.environ["LATE_TOKEN"]})
@@ -284,3 +287,52 @@ def test_secrets_appear_nowhere(sandbox, workers):
     assert len(sandbox.cases()) == 6
     assert secret not in everything
     assert late[5:] not in everything
+
+
+def test_a_run_of_no_cases_cannot_disarm_the_regression_gate(sandbox):
+    gate = ("--eval-baseline=latest", "--fail-on-regression=any")
+    sandbox.write("test_it.py", "def test_it(): pass")
+    sandbox.evals("class A(Base): pass\nclass B(Base): pass")
+    assert sandbox.run().code == 0
+    assert sandbox.run("-k", "test_it").code == 0
+    assert len(sandbox.store.entries()) == 1
+    assert sandbox.run("-k", "test_it", *gate).code == 1
+    assert sandbox.run("evals.py::B").code == 0
+    code, text = sandbox.run(*gate)
+    assert (code, "A: there is no whole baseline" in text) == (1, True)
+
+
+def test_hooks_in_a_subfolder(sandbox, workers):
+    sandbox.write("desk/conftest.py", "def pytest_evals_metrics(report): return {'mine': 1}")
+    gated = "class A(Base):\n    class Meta: gates = [MetricThreshold('mine', minimum=1)]"
+    sandbox.evals(gated, "desk/evals.py")
+    assert sandbox.run(*workers).code == 0
+
+
+@pytest.mark.parametrize("body", ["1 / 0; yield", "yield; 1 / 0"], ids=["setup", "teardown"])
+def test_xfail_does_not_hide_a_fixtures_error(sandbox, body):
+    sandbox.evals(f"""
+        @pytest.fixture(autouse=True)
+        def broken(request):
+            if "[3]" not in request.node.name:
+                yield
+                return
+            {body}
+        @pytest.mark.xfail
+        class A(Base): pass
+    """)
+    assert sandbox.run("--min-pass-rate=0.5").code == 1
+
+
+def test_no_output_flag_overwrites_a_dataset_or_another_output(sandbox):
+    content = "id,input,answer\n1,1,1\n"
+    rows = sandbox.write("rows.csv", content)
+    sandbox.evals("class A(Base):\n    class Meta: dataset = 'rows.csv'")
+    for flags in ("--eval-csv=rows.csv", "--eval-json=rows.csv", "--eval-html=x --eval-csv=x"):
+        code, text = sandbox.run(*flags.split())
+        assert (code, "would overwrite" in text) == (4, True)
+    assert sandbox.run("--eval-json=out.json", "--eval-csv=out.csv").code == 0
+    assert sandbox.python("-m", "pytest_evals", "report", "latest", "--csv=rows.csv").code == 4
+    assert rows.read_text() == content
+    assert sandbox.run("--eval-json=out.json", "--eval-csv=out.csv", "--eval-timeout=0").code == 4
+    assert not list(sandbox.path.glob("out.*"))

@@ -121,3 +121,51 @@ def test_all_at_once(sandbox):
     del sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], sandbox.env["PYTEST_ADDOPTS"]
     sandbox.evals(TOGETHER)
     assert sandbox.run("--cov=.", "--timeout=60", "--reruns=1", "-n2").code == 0
+
+
+def test_cases_run_on_the_loop_of_their_async_fixtures(sandbox, workers):
+    load(sandbox, "asyncio")
+    sandbox.evals("""
+        import pytest_asyncio
+        @pytest_asyncio.fixture(scope="session", loop_scope="session")
+        async def wide():
+            yield asyncio.get_running_loop()
+        @pytest_asyncio.fixture
+        async def narrow():
+            yield asyncio.get_running_loop()
+        class Wide(Base):
+            async def predict(self, case, wide):
+                called(case.id)
+                await asyncio.to_thread(until, lambda: len(calls()) == 10)
+                return case.input if wide is asyncio.get_running_loop() else None
+        class Narrow(Base):
+            async def predict(self, case, narrow):
+                await asyncio.sleep(0)
+                return case.input if narrow is asyncio.get_running_loop() else None
+    """)
+    assert sandbox.run(*workers).code == 0
+
+
+def test_pytest_timeout_limits_each_trial(sandbox):
+    load(sandbox, "timeout")
+    sandbox.evals("""
+        class A(Base):
+            class Meta:
+                dataset, target, repeats = numbers(1), lambda n: time.sleep(999), 2
+    """)
+    assert sandbox.run("--timeout=0.5").code == 1
+    assert [trial["status"] for trial in sandbox.cases()["0"]["trials"]] == ["errored"] * 2
+
+
+def test_shuffled_variants_run_one_after_another(sandbox):
+    load(sandbox, "randomly")
+    sandbox.evals("""
+        class A(Base):
+            class Meta:
+                variants = {"a": None, "b": None}
+            async def predict(self, case):
+                called(self.variant)
+                return case.input
+    """)
+    assert sandbox.run("--randomly-seed=1").code == 0
+    assert sandbox.take_calls() == ["a"] * 10 + ["b"] * 10

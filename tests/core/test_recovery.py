@@ -298,3 +298,44 @@ def test_rescore(sandbox, workers):
     for index, word in ((0, "ZeroDivision"), (1, "was cut"), (2, "was masked"), (5, "no output")):
         assert word in errors[index]
     assert sandbox.store.load("paid").evals[0].passed == 0
+
+
+def test_rescore_keeps_every_trial_and_every_skip(sandbox):
+    sandbox.evals("""
+        @pytest.fixture
+        def picky(request):
+            if "[0]" in request.node.name:
+                pytest.skip("by a fixture")
+        class A(Base):
+            def predict(self, case, picky):
+                return case.input + self.trial
+    """)
+    sandbox.run("--eval-repeats=2")
+    code, text = sandbox.run("--eval-rescore=latest")
+    assert (code, "Add --eval-repeats 2" in text) == (4, True)
+    assert sandbox.run("--eval-rescore=latest", "--eval-repeats=2").code == 1
+    assert sandbox.statuses() == ["skipped"] + ["failed"] * 9
+
+
+def test_resume_after_a_rescore(flaky):
+    flaky.run("--eval-rescore=latest")
+    flaky.take_calls()
+    flaky.run("--eval-resume")
+    assert flaky.take_calls() == ["1", "paid1", "judge1", "judge2"]
+
+
+@pytest.mark.parametrize("changed", [("large", "cold"), ("small", "hot")])
+def test_resume_notices_another_constant_or_argument(sandbox, changed):
+    declare = """
+        import functools
+        MODEL = %r
+        def ask(n, mood): return 1 // n and MODEL
+        class A(Base):
+            class Meta:
+                target = functools.partial(ask, mood=%r)
+    """
+    sandbox.evals(declare % ("small", "cold"))
+    sandbox.run()
+    sandbox.evals(declare % changed)
+    code, text = sandbox.run("--eval-resume")
+    assert (code, "has changed since" in text) == (4, True)

@@ -1,0 +1,90 @@
+"""The files that flags ask for: checked and cleared before a run, and written after it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from pytest_evals.engine.recorder import RunRecorder
+from pytest_evals.errors import EvalsError, StoreError
+from pytest_evals.reports.export import is_step_summary, write_reports
+from pytest_evals.results.files import encode_run, write_atomically
+from pytest_evals.results.store import is_in_a_store
+
+_RUNS_IN_HISTORY = 200
+# How our own JSON and CSV begin. Any other such file may yet turn out to be a dataset.
+_OURS = re.compile(rb'\{\s*"format":|\xef\xbb\xbf"file","eval",')
+
+
+class Outputs:
+    def __init__(self, config: pytest.Config) -> None:
+        here = config.invocation_params.dir
+
+        def path_of(option: str) -> Path | None:
+            text = config.getoption(f"eval_{option}")
+            return here / os.path.expanduser(text) if text else None
+
+        kinds = ("json", "html", "markdown", "csv")
+        self._paths = {kind: path for kind in kinds if (path := path_of(kind))}
+        taken = {f"--eval-{flag}'s file": path_of(flag) for flag in ("baseline", "rescore")}
+        for kind, path in self._paths.items():
+            if path.is_dir() or path.suffix == ".py" or is_in_a_store(path):
+                raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")
+            _refuse_clash(kind, path, taken)
+            taken[f"--eval-{kind}'s file"] = path
+
+    def clear_earlier_runs(self) -> None:
+        """Remove their files, which a run that is killed or refused would leave as its own."""
+        self._remove(
+            path
+            for kind, path in self._paths.items()
+            if kind in ("html", "markdown") or _is_ours(path)
+        )
+
+    def clear_all(self, datasets: Mapping[str, Path | None]) -> None:
+        for kind, path in self._paths.items():
+            _refuse_clash(kind, path, datasets)
+        self._remove(self._paths.values())
+
+    def _remove(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # A step summary holds other steps' text too.
+                if path.is_file() and not is_step_summary(path):
+                    path.resolve().unlink()
+            except OSError as error:
+                raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
+
+    def write(self, recorder: RunRecorder) -> list[str]:
+        """Write every file that can be written, and return what went wrong."""
+        errors = []
+        for kind, path in self._paths.items():
+            try:
+                if kind == "json":
+                    write_atomically(path, encode_run(recorder.run))
+                    continue
+                recent = islice(recorder.store.newest_first(), _RUNS_IN_HISTORY * (kind == "html"))
+                history = [entry.summary for entry in recent][::-1]
+                write_reports(
+                    recorder.run, baseline=recorder.baseline, history=history, **{kind: path}
+                )
+            except EvalsError as error:
+                errors.append(str(error))
+        return errors
+
+
+def _refuse_clash(kind: str, path: Path, others: Mapping[str, Path | None]) -> None:
+    for what, other in others.items():
+        if other and os.path.realpath(other) == os.path.realpath(path):
+            raise EvalsError(f"--eval-{kind} would overwrite {what}. Use another path.")
+
+
+def _is_ours(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return bool(_OURS.match(file.read(64)))

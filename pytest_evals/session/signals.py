@@ -1,0 +1,26 @@
+"""CI cancels a job with SIGTERM. Treated as Ctrl-C, the run is still summed up and stored."""
+
+import os
+import signal
+import threading
+
+import pytest
+
+
+def interrupt_on_sigterm(config: pytest.Config) -> None:
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        return
+    process = os.getpid()
+
+    def restore() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def interrupt(number: int, frame: object) -> None:
+        restore()
+        if os.getpid() != process:  # A target's forked child.
+            signal.raise_signal(number)
+        raise KeyboardInterrupt("SIGTERM")
+
+    signal.signal(signal.SIGTERM, interrupt)
+    config.add_cleanup(restore)
