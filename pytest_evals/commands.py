@@ -64,7 +64,7 @@ class _Runs:
         for output in outputs:
             if os.path.exists(output) and any(map(output.samefile, self.paths)):
                 raise EvalsError(
-                    f"{output} is one of this command's inputs, or a dataset. Write to another path."
+                    f"{output} is one of this command's inputs, or a dataset. Use another path."
                 )
             if output.resolve() in taken:
                 raise EvalsError(f"{output} is given twice. Each report needs a path of its own.")

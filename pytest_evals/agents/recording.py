@@ -1,5 +1,6 @@
 """`record_step`, and the recording that carries steps to the right case."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -167,7 +168,7 @@ def _with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
 
 def _may_leave_work_running(error: type[BaseException]) -> bool:
     """A cancellation or a time limit."""
-    return issubclass(error, TimeoutError) or not issubclass(error, Exception)
+    return issubclass(error, TimeoutError) or error.__name__ == "CancelledError"
 
 
 def _turns(steps: list[Step]) -> int:
@@ -179,6 +180,8 @@ def _only_possible_recording() -> Recording | None:
     running = tuple(_open)
     if not running:
         return None
+    if _abandoned:
+        gc.collect()  # A call that has ended may be held only by its own traceback.
     older = running[0]._older_threads
     if len(running) > 1 or _abandoned or older is None or threading.current_thread() in older:
         raise EvalsError(_NO_CONTEXT)

@@ -20,6 +20,7 @@ _LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|gra
 _STATEMENT = rf"""
     (?P<introduction>
         (?:[-#]+[ ])? {_LABEL} (?:[ ]?[:=][ ]? | [ ]is:?[ ] | [ ])
+      | (?:the|this)[ ]answer[ ](?:gets|deserves|earns|receives)[ ]a[ ]score[ ]of[ ]
       | on[ ]a[ ]scale[ ](?:of|from)[ ]
         (?P<low>{_NUMBER}) (?:[ ]to[ ]|[ ]?[-–][ ]?) (?P<high>{_NUMBER}) [ ]?:[ ]?
     )?

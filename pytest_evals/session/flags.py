@@ -31,9 +31,8 @@ class Flags(NamedTuple):
     overrides: dict[str, Any]
 
 
-def read_flags(config: pytest.Config) -> Flags:
+def read_flags(config: pytest.Config, root: Path) -> Flags:
     here, option = config.invocation_params.dir, config.getoption
-    root = _intended_root(config)
     folder = option("eval_dir")
     settings = RunSettings(
         root=root,
@@ -98,7 +97,7 @@ def _overrides(config: pytest.Config) -> dict[str, Any]:
     return overrides
 
 
-def _intended_root(config: pytest.Config) -> Path:
+def intended_root(config: pytest.Config) -> Path:
     """pytest picks its rootdir before it knows our flags, so it takes their paths for tests."""
     here = config.invocation_params.dir
     words = [

@@ -5,7 +5,7 @@ import pytest
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.collection import Collection
-from pytest_evals.session.flags import only_looks, read_flags
+from pytest_evals.session.flags import intended_root, only_looks, read_flags
 from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.running import CaseRunner
 
@@ -14,10 +14,12 @@ def install(config: pytest.Config) -> None:
     """A serial run has both a controller and a runner; under xdist each process has one."""
     is_worker = hasattr(config, "workerinput")
     try:
+        # Before any file is removed: whether it exists is what misleads pytest.
+        root = intended_root(config)
         outputs = Outputs(config)
         if not (is_worker or only_looks(config)):
             outputs.clear_earlier_runs()
-        flags = read_flags(config)
+        flags = read_flags(config, root)
     except EvalsError as error:
         raise pytest.UsageError(str(error)) from None
     secrets = Secrets()

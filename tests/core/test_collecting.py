@@ -181,7 +181,7 @@ def test_in_process_runs_do_not_disturb_each_other(sandbox):
                         dataset, target = [{"input": "a"}, {"input": "b"}], same
                         expected_field, scorers = "input", {"exact": exact_match}
             ''')
-            pytester.runpytest_inprocess("--evals").assert_outcomes(passed=2)
+            pytester.runpytest_inprocess("-p", "evals", "--evals").assert_outcomes(passed=2)
         """,
     )
     assert sandbox.pytest("-p", "pytester").code == 0

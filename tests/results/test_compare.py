@@ -87,7 +87,7 @@ def test_gaps_in_the_baseline_hide_no_regression(selected):
 
 
 def test_a_rule_without_a_baseline_fails():
-    assert "no baseline" in run(result("P"), fail_on_regression="any").gate.reasons[0]
+    assert "no whole baseline" in run(result("P"), fail_on_regression="any").gate.reasons[0]
 
 
 def test_all_cases_edited_is_an_error_unless_narrowed():

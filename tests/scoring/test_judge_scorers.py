@@ -26,13 +26,15 @@ def prompt_of(make, *arguments, **keywords):
 
 
 def sections(prompt):
-    mark = re.search(r"end in (\w+);", prompt)[1]
-    return dict(re.findall(rf"<(\w+)-{mark}>\n(.*?)\n</\1-{mark}>", prompt, re.DOTALL))
+    fence = re.search(r"two lines of (\S+)", prompt)[1]
+    found = re.findall(rf"(\w+):\n{fence}\n(.*?)\n{fence}\n", prompt, re.DOTALL)
+    return {name.lower(): text for name, text in found}
 
 
 @pytest.mark.parametrize(
     ("reply", "value"),
     [
+        ("The answer gets a score of 1.", 1),
         ("0.8", 0.8),
         (" .8\n", 0.8),
         ("0", 0),
@@ -148,7 +150,7 @@ def test_the_judge_sees_each_part_marked_off():
     prompt = prompt_of(lambda a: llm_judge(a, "Kind?", (1, 5)), {"a": None}, 0, input="Q {x}")
     seen = {"rubric": "Kind?", "input": "Q {x}", "reference": "0", "answer": '{"a": null}'}
     assert sections(prompt) == seen
-    assert prompt.endswith("from 1 (worst) to 5 (best).")
+    assert prompt.endswith("from 1 (worst) to 5 (best)? Reply with only the number.")
     assert "None" not in prompt_of(llm_judge, None, None)
     assert prompt_of(llm_judge, "\ud83d").encode()
 

@@ -7,7 +7,7 @@ READS_THE_PROMPT = """
 import re
 
 def ask_model(prompt):
-    reference, answer = re.findall(r"<(?:reference|answer)-\\w+>\\n(.*)", prompt)
+    reference, answer = re.findall(r"(?:Reference|Answer):\\n.*\\n(.*)", prompt)
     return f"I compared them. Score: {int(reference in answer)}"
 """
 
