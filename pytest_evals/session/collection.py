@@ -143,7 +143,8 @@ class Collection:
         )
 
     def _conftests(self) -> list[str]:
-        hooks = [hook for name, hook in vars(self._config.hook).items() if "pytest_evals_" in name]
+        relay = self._config.pluginmanager.hook
+        hooks = [hook for name, hook in vars(relay).items() if "pytest_evals_" in name]
         names = {one.plugin_name for hook in hooks for one in hook.get_hookimpls()}
         paths = sorted(Path(name) for name in names if name.endswith("conftest.py"))
         return [relative_name(path, self._config.rootpath) for path in paths]

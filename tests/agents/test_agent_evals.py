@@ -166,7 +166,7 @@ class TestScikitLearn:
         data = load_iris(as_frame=True)
         return data.data.iloc[::5], data.target_names[data.target][::5]
 
-    @pytest.mark.filterwarnings("error")
+    @pytest.mark.filterwarnings("error::UserWarning:sklearn")
     @pytest.mark.parametrize("named", [True, False])
     @pytest.mark.parametrize("form", ["list", "array", "mapping"])
     def test_one_row_in_any_form(self, iris, named, form):

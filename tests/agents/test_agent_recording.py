@@ -1,6 +1,6 @@
 import contextvars
-import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,8 +20,9 @@ WHOLE_LOOP = [
 
 
 @pytest.fixture(autouse=True)
-def no_abandoned_calls():
-    gc.collect()
+def no_abandoned_calls(monkeypatch):
+    """Other tests leave hung calls behind in this process."""
+    monkeypatch.setattr("pytest_evals.agents.recording._abandoned", weakref.WeakSet())
 
 
 def in_new_thread(work):

@@ -131,7 +131,12 @@ def test_users_own_folder_is_not_hidden_from_git(tmp_path):
 
 
 def test_published_schema_is_current():
-    assert json.loads(msgspec.json.encode(artifact_schema())) == SCHEMA
+    def unordered(schema):
+        # Versions of msgspec list a union's members in different orders.
+        return schema | {"anyOf": sorted(schema.get("anyOf", []), key=str)}
+
+    current = json.loads(msgspec.json.encode(artifact_schema()), object_hook=unordered)
+    assert current == json.loads(PUBLISHED.read_bytes(), object_hook=unordered)
 
 
 @pytest.mark.parametrize("name", ["run.json", "baseline.json"])
