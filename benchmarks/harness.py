@@ -5,6 +5,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -54,7 +55,8 @@ def ideal(waits, concurrency):
 class Timing(NamedTuple):
     seconds: float
     megabytes: float
-    printed: str
+    # The part that the subject timed by itself, if it did.
+    inner: float
 
 
 class Subject(NamedTuple):
@@ -116,22 +118,18 @@ def _timed(command, folder, environment, exit_code):
     printed = output.read_text(errors="replace")[-3000:]
     if code != exit_code:
         raise RuntimeError(f"{command} exited with {code:.0f}:\n{printed}")
-    return Timing(seconds, megabytes, printed)
+    inner = re.search(r"inner seconds: (\S+)", printed)
+    return Timing(seconds, megabytes, float(inner[1]) if inner else seconds)
 
 
-def side_by_side(subjects, rounds, *, inner=False):
-    """Medians by name. Subjects take turns, so that a busy spell slows them alike.
-
-    With `inner`, the time is the one that the subject printed last.
-    """
+def side_by_side(subjects, rounds):
+    """Medians by name. Subjects take turns, so that a busy spell slows them alike."""
     taken = {name: [] for name in subjects}
     for turn in range(rounds):
         for name, subject in subjects.items():
             if turn < (subject.rounds or rounds):
-                timing = subject.time()
-                seconds = float(timing.printed.split()[-1]) if inner else timing.seconds
-                taken[name].append((seconds, timing.megabytes))
+                taken[name].append(subject.time())
     return {
-        name: Timing(*map(statistics.median, zip(*pairs, strict=True)), "")
-        for name, pairs in taken.items()
+        name: Timing(*map(statistics.median, zip(*timings, strict=True)))
+        for name, timings in taken.items()
     }

@@ -135,8 +135,8 @@ def over_http(how, cases, at_once, server):
 def throttled():
     for latency in ("0", "0.2"):
         with mock_server("--rate=100", f"--latency={latency}") as server:
-            timings = side_by_side({"ours": over_http("ours", 1000, 256, server)}, 3, inner=True)
-        share = 1000 / timings["ours"].seconds / 100
+            timings = side_by_side({"ours": over_http("ours", 1000, 256, server)}, 3)
+        share = 1000 / timings["ours"].inner / 100
         work = f"1,000 calls of {latency} s, 256 at once, 429 above 100 a second"
         row(work, timings, f"{share:.0%} of the allowed rate", "no case lost")
 
@@ -148,9 +148,11 @@ def client():
                 "ours": over_http("ours", 500, 64, server),
                 "bare gather": over_http("bare", 500, 64, server),
             }
-            timings = side_by_side(subjects, 7, inner=True)
+            timings = side_by_side(subjects, 15)
+        inner = {name: one._replace(seconds=one.inner) for name, one in timings.items()}
         work = f"500 OpenAI client calls of {latency} s, 64 at once"
-        row(work, timings, ratio(timings, "ours", "bare gather"))
+        without = f"{ratio(inner, 'ours', 'bare gather')} without the client's import"
+        row(work, timings, ratio(timings, "ours", "bare gather"), without)
 
 
 def features():

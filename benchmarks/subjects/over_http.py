@@ -47,4 +47,4 @@ def ours():
 
 began = time.perf_counter()
 asyncio.run(bare()) if sys.argv[1] == "bare" else ours()
-print(time.perf_counter() - began)
+print("inner seconds:", time.perf_counter() - began)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import math
 import sys
 import threading
@@ -87,6 +88,9 @@ class ConcurrentSweep(Sweep):
             # Short ones stay in order, or all reporting would pile up behind the last to start.
             short = len(waiting) * reporting_seconds / 2
             waiting.sort(key=lambda work: -max(short, durations.get(work.case.id, typical)))
+        # An SDK's modules are a large heap. Scanning it again and again for garbage stalls every
+        # call in flight, and costs a quick provider's client up to a tenth of its speed.
+        gc.freeze()
         context = contextvars.copy_context()
         for work in waiting:
             work.context = context
@@ -129,6 +133,7 @@ class ConcurrentSweep(Sweep):
             self._closed = True
             self.stop()
             self._abandon()
+        gc.unfreeze()
 
     def _abandon(self) -> None:
         if self._flying:

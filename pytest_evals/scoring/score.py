@@ -54,7 +54,7 @@ class Score(float):
 
 def score_value(returned: Any) -> float:
     """What a scorer returned as a plain float in [0, 1], or else ScorerError."""
-    number = returned if isinstance(returned, float | int) else _real_number(returned)
+    number = returned if isinstance(returned, (float, int)) else _real_number(returned)
     if 0 <= number <= 1:
         return float(number) + 0.0  # The sum turns -0.0 into 0.0.
     fix = "Scale it to that range." if number == number else "Look for a division by zero."
