@@ -13,7 +13,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_evals.results.files import encode_run
+from pytest_evals.results.files import write_run
 from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
 from pytest_evals.results.store import Store
 from pytest_evals.results.verdict import conclude
@@ -81,7 +81,7 @@ def time_diffs(folder):
     for repeats in (1, 4):
         for cases in (10_000, 100_000):
             for seed, path in enumerate(paths):
-                path.write_bytes(encode_run(made_run(cases, repeats, seed)))
+                write_run(path, made_run(cases, repeats, seed))
             ours, theirs = (
                 seconds("-m", "pytest_evals", "diff", *paths),
                 seconds("-c", JSON_LOAD, *paths),

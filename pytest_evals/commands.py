@@ -21,7 +21,7 @@ from pytest_evals.results.compare import (
     counterpart,
     shares_nothing,
 )
-from pytest_evals.results.files import encode_run, write_atomically
+from pytest_evals.results.files import write_atomically, write_run
 from pytest_evals.results.node_ids import case_node_id
 from pytest_evals.results.records import EvalResult, Run
 from pytest_evals.results.report import Report
@@ -183,7 +183,7 @@ def merge(options: Namespace) -> Outcome:
         )
     runs.check_outputs([options.output])
     conclude(run, baseline, _metric_hooks(options.plugins, run))
-    write_atomically(options.output, encode_run(run))
+    write_run(options.output, run)
     _mention_lost_metrics(run, shards)
     return Outcome(
         _without_cases(run) | {"path": str(options.output)},

@@ -1,8 +1,10 @@
 """One trial: call the target, score what it gave, decide. Every failure is recorded."""
 
+from collections import deque
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,8 +20,10 @@ from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.records import CaseResult, Stage, Trial
+from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import Score, score_value
 
+_INSTANT_SECONDS = 0.001
 _CONTAINERS = frozenset((dict, list, set))
 
 
@@ -152,20 +156,24 @@ class TrialRun:
     async def _call_scorers(self, run: AgentRun) -> None:
         case = self._fresh_case()
         given, expected = self.plan.input_and_reference(case)
-        for scorer in self.plan.scorers:
-            if scorer.name in self.record.scores:
-                continue
+        arguments = run, expected, given, case
+        todo = deque(one for one in self.plan.scorers if one.name not in self.record.scores)
+        values: dict[str, Any] = {}
+        while todo:
             try:
-                if scorer.quick:
-                    value = scorer.call(run, expected, given, case)
+                if todo[0].quick:
+                    value = todo[0].call(*arguments)
                 else:
-                    call = partial(scorer.call, run, expected, given, case)
-                    value = await self._attempts.call(call, scorer.is_async)
-                self._note_score(scorer.name, value)
+                    call = partial(_call_in_a_row, todo, arguments, values)
+                    value = await self._attempts.call(call, todo[0].is_async)
+                values[todo.popleft().name] = value
             except (Exception, SystemExit) as error:
                 if ends_the_run(error) or is_skip(error) or isinstance(error, CaseTimeout):
                     raise
-                self._note_error(error, scorer.name)
+                self._note_error(error, todo.popleft().name)
+            finally:
+                self._note_scores(values.copy())
+                values.clear()
 
     async def _call_score(self, output: Any) -> None:
         case, fixtures = self._fresh_case(), self._fixtures(self.plan.score_fixtures)
@@ -189,15 +197,17 @@ class TrialRun:
         try:
             await self._attempts.call(call, self.plan.score_is_async, values.clear)
         finally:
-            self._note_scores(dict(values))
+            known = {
+                name: value for name, value in values.copy().items() if not is_awaitable(value)
+            }
+            self._note_scores({self._text(str(name)): value for name, value in known.items()})
 
-    def _note_scores(self, values: Mapping[Any, Any]) -> None:
+    def _note_scores(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
             try:
-                if not is_awaitable(value):
-                    self._note_score(self._text(str(name)), value)
-            except EvalsError as error:
-                self._note_error(error, str(name))
+                self._note_score(name, value)
+            except Exception as error:
+                self._note_error(error, name)
 
     def _note_score(self, name: str, value: Any) -> None:
         record = self.record
@@ -243,6 +253,20 @@ class TrialRun:
 
     def _text(self, text: str) -> str:
         return Snapshot(self.work.secrets).text(text)
+
+
+def _call_in_a_row(
+    todo: deque[BoundScorer], arguments: tuple[Any, ...], values: dict[str, Any]
+) -> Any:
+    """Call the first scorer, and sync ones after it while they are instant: a trip to a thread
+    costs far more than they do. The last one called is left in `todo`, and its value returned."""
+    while True:
+        began = perf_counter()
+        value = todo[0].call(*arguments)
+        is_last = len(todo) == 1 or todo[0].is_async or todo[1].is_async or is_awaitable(value)
+        if is_last or perf_counter() - began > _INSTANT_SECONDS:
+            return value
+        values[todo.popleft().name] = value
 
 
 def _copy(value: Any) -> Any:

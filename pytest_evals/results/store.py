@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.errors import StoreError
-from pytest_evals.results.files import encode_run, read_run, write_atomically
+from pytest_evals.results.files import read_run, write_atomically, write_run
 from pytest_evals.results.journal import Journal, is_in_progress, read_journal
 from pytest_evals.results.records import FORMAT, Gate, Run
 from pytest_evals.results.verdict import conclude
@@ -85,7 +85,7 @@ class Store:
         """Write the artifact. If that fails, the journal stays and still opens."""
         folder = self._folder(run)
         try:
-            write_atomically(folder / _ARTIFACT, encode_run(run))
+            write_run(folder / _ARTIFACT, run)
             with suppress(StoreError):  # The artifact can stand in for its summary.
                 write_atomically(folder / _SUMMARY, msgspec.json.encode(_summarized(run)))
         finally:

@@ -73,7 +73,9 @@ class Controller:
         if broken and not self._config.getoption("continue_on_collection_errors"):
             raise self._session.Interrupted(f"{broken} error{'s' * (broken > 1)} during collection")
         if not manifest.found and not broken:
-            raise pytest.UsageError(_NOTHING_FOUND.format(*[self._config.getini("eval_files")]))
+            raise pytest.UsageError(
+                _NOTHING_FOUND.format(" ".join(self._config.getini("eval_files")))
+            )
         settings = self._flags.settings
         is_gated = settings.min_pass_rate is not None or settings.fail_on_regression
         if self._only_looks or not (manifest.listings or is_gated):

@@ -11,7 +11,7 @@ import pytest
 from pytest_evals.engine.recorder import RunRecorder
 from pytest_evals.errors import EvalsError, StoreError
 from pytest_evals.reports.export import is_step_summary, write_reports
-from pytest_evals.results.files import encode_run, write_atomically
+from pytest_evals.results.files import write_run
 from pytest_evals.results.store import is_in_a_store
 
 _RUNS_IN_HISTORY = 200
@@ -65,7 +65,7 @@ class Outputs:
         for kind, path in self._paths.items():
             try:
                 if kind == "json":
-                    write_atomically(path, encode_run(recorder.run))
+                    write_run(path, recorder.run)
                     continue
                 recent = islice(recorder.store.newest_first(), _RUNS_IN_HISTORY * (kind == "html"))
                 history = [entry.summary for entry in recent][::-1]

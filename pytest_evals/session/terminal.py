@@ -13,9 +13,6 @@ from pytest_evals.engine.progress import Progress
 from pytest_evals.reports.text import printable
 from pytest_evals.session.controller import Controller
 
-# --durations hides anything shorter.
-_SHOWN_SECONDS = 0.005
-
 
 class Terminal:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
@@ -40,32 +37,11 @@ class Terminal:
             return "error", "E", "ERROR"
         return None
 
-    def pytest_runtest_logstart(self) -> None:
-        # The terminal keeps every passed set-up and teardown, a third of a large run's memory,
-        # to show their output and durations. Those that have neither to speak of can go.
-        kept, cases = self._silent_reports(), self._controller.cases
-        kept[-2:] = [
-            report
-            for report in kept[-2:]
-            if report.sections or report.duration > _SHOWN_SECONDS or report.nodeid not in cases
-        ]
-
-    def _silent_reports(self) -> list[Any]:
-        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
-        reports: list[Any] = reporter.stats.get("", []) if reporter else []
-        return reports
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
-        # pytest's summary scans every report once for each failure, and evals fail by the thousand.
-        stats = terminalreporter.stats
-        whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
-        for kind, reports in whole.items():
-            stats[kind] = [report for report in reports if not hasattr(report, "eval_status")]
         try:
             return (yield)
         finally:
-            stats.update(whole)
             if self._controller.has_run:
                 self._summarise(terminalreporter)
 

@@ -8,6 +8,7 @@ from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import intended_root, only_looks, read_flags
 from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.running import CaseRunner
+from pytest_evals.session.tidy import TidyReports
 
 
 def install(config: pytest.Config) -> None:
@@ -26,6 +27,7 @@ def install(config: pytest.Config) -> None:
     register = config.pluginmanager.register
     collection = Collection(config, flags, secrets)
     register(collection, "evals-collection")
+    register(TidyReports(config), "evals-tidy")
     if is_worker:
         from pytest_evals.session.worker import ControllerLink
 

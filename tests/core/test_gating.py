@@ -224,6 +224,19 @@ def test_first_failures_are_shown_and_all_on_request(sandbox):
     assert sandbox.run("--show-failures").text.count("wrong-") == 30
 
 
+def test_no_process_gives_failed_cases_to_pytests_quadratic_summary(sandbox, workers):
+    sandbox.evals(NINE_OF_TEN)
+    sandbox.write(
+        "conftest.py",
+        """
+        def pytest_terminal_summary(terminalreporter):
+            print(len(terminalreporter.getreports("failed")), file=open("calls.log", "a"))
+        """,
+    )
+    assert "1 failed" in sandbox.run(*workers).text
+    assert set(sandbox.take_calls()) == {"0"}
+
+
 def test_hooks_are_called_once_in_the_controller(sandbox, workers):
     sandbox.evals(NINE_OF_TEN)
     sandbox.write(

@@ -11,7 +11,7 @@ from sandbox import refuse_constant
 
 from pytest_evals import Eval
 from pytest_evals.errors import StoreError
-from pytest_evals.results.files import decode_run, encode_run
+from pytest_evals.results.files import decode_run, run_json
 from pytest_evals.results.journal import Line, read_journal
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.schema import PUBLISHED, artifact_schema
@@ -144,7 +144,7 @@ def test_format_1_opens_whole(name):
     content = (STORED / "format-1" / name).read_bytes()
     jsonschema.validate(json.loads(content), SCHEMA)
     run = decode_run(content, Path(name))
-    assert json.loads(encode_run(run)) == json.loads(content)
+    assert json.loads(b"".join(run_json(run))) == json.loads(content)
     assert {(one.label, one.passed, one.total) for one in run.evals} == {
         ("Everything[old]", 2, 5),
         ("Everything[new]", 3, 5),

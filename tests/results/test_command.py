@@ -11,7 +11,7 @@ from doc_blocks import ROOT
 from made_runs import case, result, run
 
 from pytest_evals.cli import main
-from pytest_evals.results.files import encode_run, read_run
+from pytest_evals.results.files import read_run, write_run
 from pytest_evals.results.records import GitState, MetricBound
 from pytest_evals.results.store import Store
 
@@ -38,7 +38,7 @@ def command(capsys):
 
 
 def write(name, made):
-    Path(name).write_bytes(encode_run(made))
+    write_run(Path(name), made)
 
 
 def store(*runs):

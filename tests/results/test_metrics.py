@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from made_runs import case, result, run
 from sklearn import metrics as sklearn
 
-from pytest_evals.results.files import encode_run
+from pytest_evals.results.files import run_json
 from pytest_evals.results.metrics import DATASET_METRICS
 from pytest_evals.results.records import Usage
 from pytest_evals.results.verdict import conclude
@@ -168,6 +168,6 @@ def test_concluding_again_changes_nothing():
         extra_metrics=lambda made: {"mine": made.passed},
         fail_on_regression="any",
     )
-    first = encode_run(made)
+    first = list(run_json(made))
     conclude(made)
-    assert encode_run(made) == first
+    assert list(run_json(made)) == first
