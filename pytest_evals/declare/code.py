@@ -5,8 +5,9 @@ import functools
 import inspect
 import linecache
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 _PLAIN = (str, int, float, bool)
@@ -29,12 +30,17 @@ def _texts(part: Any) -> Iterator[object]:
     owner = part if isinstance(part, type) else type(part)
     for member in (part, *(getattr(owner, name, None) for name in ("__call__", "run", "predict"))):
         function = member.__func__ if inspect.ismethod(member) else member
+        function = inspect.unwrap(function) if inspect.isfunction(function) else None
         if inspect.isfunction(function) and not str(function.__module__).startswith("pytest_evals"):
-            try:
-                yield inspect.getsource(function)
+            yield _source(function.__code__)
+            with suppress(SyntaxError):  # A notebook cell with magics.
                 yield from _constants(function)
-            except (OSError, SyntaxError):
-                yield function.__code__.co_code
+
+
+def _source(code: CodeType) -> object:
+    # inspect.getsource() would tokenize the file, which a short run would notice.
+    last = max((end for _, end, _, _ in code.co_positions() if end), default=code.co_firstlineno)
+    return linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last] or code.co_code
 
 
 def _constants(function: FunctionType) -> Iterator[str]:

@@ -7,9 +7,8 @@ from itertools import islice
 import msgspec
 
 from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.results.baseline import NO_TIME
 from pytest_evals.results.compare import counterpart
-from pytest_evals.results.records import EvalResult, Run
+from pytest_evals.results.records import NO_TIME, EvalResult, Run
 from pytest_evals.results.store import Store
 
 _DECIDE_A_SCORE = (

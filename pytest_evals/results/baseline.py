@@ -14,10 +14,9 @@ from msgspec.structs import replace
 
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.metrics import LATENCY_METRICS
-from pytest_evals.results.records import FORMAT, CaseResult, EvalResult, Gate, Run, Trial
+from pytest_evals.results.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
 
 # The format requires a starting time, and the real one would change with every baseline.
-NO_TIME = "1970-01-01T00:00:00+00:00"
 _LONGEST_TEXT = 400
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 FORMAT = 1
+# When a baseline "started": it holds no time, so the same results give the same bytes.
+NO_TIME = "1970-01-01T00:00:00+00:00"
 
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided", "skipped"]
 Stage: TypeAlias = Literal["fixture", "target", "scorer"]

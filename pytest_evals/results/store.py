@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.errors import StoreError
-from pytest_evals.results.files import read_run, write_atomically, write_run
+from pytest_evals.results.files import read_run, write_run
 from pytest_evals.results.journal import Journal, is_in_progress, read_journal
 from pytest_evals.results.records import FORMAT, Gate, Run
 from pytest_evals.results.verdict import conclude
@@ -78,16 +78,16 @@ class Store:
         # A folder that holds the user's own files too must not be ignored as a whole.
         is_ours = set(os.listdir(self.directory)) <= {"runs", ".gitignore"}
         marker = (self.directory if is_ours else self._runs) / ".gitignore"
-        if not marker.exists():
-            write_atomically(marker, b"*\n")
+        if not marker.exists() or not marker.stat().st_size:
+            marker.write_bytes(b"*\n")
 
     def finish(self, run: Run, journal: Journal) -> Path:
         """Write the artifact. If that fails, the journal stays and still opens."""
         folder = self._folder(run)
         try:
             write_run(folder / _ARTIFACT, run)
-            with suppress(StoreError):  # The artifact can stand in for its summary.
-                write_atomically(folder / _SUMMARY, msgspec.json.encode(_summarized(run)))
+            with suppress(OSError):  # The artifact stands in for a missing or torn summary.
+                (folder / _SUMMARY).write_bytes(msgspec.json.encode(_summarized(run)))
         finally:
             journal.close()
         with suppress(OSError):
