@@ -61,25 +61,28 @@ def evaluate():
         row(f"{cases:,} instant, `evaluate()`", timings, faster(timings), memory(timings))
 
 
-def instant():
-    for cases, rounds in ((20, 21), (10_000, 5)):
-        subjects = {
-            "ours": Subject(pytest(), cases),
-            "empty tests": empty_tests(cases, "-p", "no:evals"),
-        }
-        if cases > 20:
-            subjects["ours at 100,000"] = Subject(pytest(), 100_000, rounds=3)
-        timings = side_by_side(subjects, rounds)
-        large = timings.pop("ours at 100,000", None)
-        row(f"{cases:,} instant, pytest", timings, ratio(timings, "ours", "empty tests"))
-        if large:
-            growth = f"{large.seconds / timings['ours'].seconds:.1f}x the time of 10,000"
-            row("100,000 instant, pytest", {"ours": large}, growth, f"{large.megabytes:.0f} MB")
+def small():
+    subjects = {"ours": Subject(pytest(), 20), "empty tests": empty_tests(20, "-p", "no:evals")}
+    timings = side_by_side(subjects, 41)
+    row("20 instant, pytest", timings, ratio(timings, "ours", "empty tests"))
+
+
+def large():
+    subjects = {
+        "ours": Subject(pytest(), 10_000),
+        "empty tests": empty_tests(10_000, "-p", "no:evals"),
+        "more": Subject(pytest(), 100_000, rounds=3),
+    }
+    timings = side_by_side(subjects, 5)
+    more = timings.pop("more")
+    row("10,000 instant, pytest", timings, ratio(timings, "ours", "empty tests"))
+    growth = f"{more.seconds / timings['ours'].seconds:.1f}x the time of 10,000"
+    row("100,000 instant, pytest", {"ours": more}, growth, f"{more.megabytes:.0f} MB")
 
 
 def namesake():
     command = (python_with("pytest-evals"), "-m", "pytest", "--run-eval", "with_pypi_namesake.py")
-    theirs = Subject(command, 10_000, rounds=1)
+    theirs = Subject(command, 10_000, rounds=1, exit_code=1)
     timings = side_by_side({"ours": Subject(pytest(), 10_000), "PyPI's pytest-evals": theirs}, 3)
     row("10,000 instant, pytest", timings, faster(timings))
 
@@ -207,7 +210,8 @@ def script(name):
 
 SECTIONS = {
     **{
-        f.__name__: f for f in (idle, evaluate, instant, namesake, waiting, wide, throttled, client)
+        f.__name__: f
+        for f in (idle, evaluate, small, large, namesake, waiting, wide, throttled, client)
     },
     "features": features,
     "command": script("command_speed.py"),

@@ -16,7 +16,6 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.results.metrics import LATENCY_METRICS
 from pytest_evals.results.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
 
-# The format requires a starting time, and the real one would change with every baseline.
 _LONGEST_TEXT = 400
 
 
