@@ -1,5 +1,7 @@
 """Putting the parts together for one `pytest --evals` process."""
 
+import gc
+
 import pytest
 
 from pytest_evals.errors import EvalsError
@@ -23,6 +25,9 @@ def install(config: pytest.Config) -> None:
         flags = read_flags(config, root)
     except EvalsError as error:
         raise pytest.UsageError(str(error)) from None
+    # The modules loaded so far will never be garbage, so full collections need not scan them.
+    gc.freeze()
+    config.add_cleanup(gc.unfreeze)
     secrets = Secrets()
     register = config.pluginmanager.register
     collection = Collection(config, flags, secrets)
