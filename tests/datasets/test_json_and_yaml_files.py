@@ -139,6 +139,20 @@ def test_yaml_aliases_and_merges(read):
     assert read("a.yaml", text) == yaml.safe_load(text)["cases"]
 
 
+def test_a_yaml_number_is_typed_by_where_it_ends_up(read):
+    text = """
+    defaults: &usual {version: &version 1.10, sizes: [2.50]}
+    cases:
+      - {<<: *usual}
+      - *usual
+      - {<<: {version: 1.10, sizes: [2.50]}}
+      - {expected: *usual, also: {version: *version}}
+    """
+    as_fields = {"version": "1.10", "sizes": ["2.50"]}
+    nested = {"expected": {"version": 1.1, "sizes": [2.5]}, "also": {"version": 1.1}}
+    assert read("a.yaml", text) == [as_fields, as_fields, as_fields, nested]
+
+
 @pytest.mark.parametrize("name", ["gsm8k/cases.jsonl", "tau_airline/gpt4o_trials.jsonl"])
 def test_real_files_read_as_the_json_module_reads_them(reference_data, name):
     lines = (reference_data / name).read_bytes().splitlines()

@@ -21,6 +21,20 @@ _LOOKAHEAD = 64 * 1024
 _GROWTH = 1000
 
 
+class _Spelt(NamedTuple):
+    """A number such as 1.10, which does not read back as it was written.
+
+    As a field it may be a version, an id or an answer to match letter for letter, so it is a
+    number only in a mapping inside a row. An alias can put it in either place.
+    """
+
+    text: str
+    number: float
+
+    def __repr__(self) -> str:
+        return repr(self.text)
+
+
 class _Node(NamedTuple):
     value: Any
     line: int
@@ -50,7 +64,9 @@ class _Open:
 
 
 def read(file: DataFile) -> Iterator[Row]:
-    documents = [node for node in _documents(file) if node.value is not None]
+    built = _build(file)
+    documents = [node for node in built.documents if node.value is not None]
+    settled: dict[tuple[int, bool], Any] = {}
     room = MAX_ROW_BYTES + _GROWTH * file.path.stat().st_size
     for node in _row_nodes(documents, file):
         if not isinstance(node.value, dict):
@@ -65,7 +81,24 @@ def read(file: DataFile) -> Iterator[Row]:
                 f"aliases make the rows over {_GROWTH:,} times as large as the file. Keep what "
                 "they share in a file of its own, and put its path in the rows.",
             )
-        yield dict(node.value)
+        if built.has_spelt:
+            yield {name: _settle(value, False, settled) for name, value in node.value.items()}
+        else:
+            yield dict(node.value)
+
+
+def _settle(value: Any, in_mapping: bool, settled: dict[tuple[int, bool], Any]) -> Any:
+    """The value with no `_Spelt` left in it. What aliases share stays shared."""
+    if isinstance(value, _Spelt):
+        return value.number if in_mapping else value.text
+    if not isinstance(value, dict | list):
+        return value
+    if (key := (id(value), in_mapping)) not in settled:
+        if isinstance(value, dict):
+            settled[key] = {name: _settle(part, True, settled) for name, part in value.items()}
+        else:
+            settled[key] = [_settle(part, in_mapping, settled) for part in value]
+    return settled[key]
 
 
 def _row_nodes(documents: list[_Node], file: DataFile) -> Iterator[_Node]:
@@ -79,7 +112,7 @@ def _row_nodes(documents: list[_Node], file: DataFile) -> Iterator[_Node]:
             yield node
 
 
-def _documents(file: DataFile) -> list[_Node]:
+def _build(file: DataFile) -> "_Builder":
     yaml = file.library("yaml", "PyYAML")
     with Text(file) as text:
         builder = _Builder(file, text)
@@ -98,7 +131,7 @@ def _documents(file: DataFile) -> list[_Node]:
                 f"this is not valid YAML ({problem}). "
                 "Use plain spaces, not tabs or no-break ones, and quote text that holds ': '.",
             ) from None
-    return builder.documents
+    return builder
 
 
 def _mapping(keys_and_values: list[Any]) -> Row:
@@ -118,6 +151,7 @@ class _Builder:
     def __init__(self, file: DataFile, text: Text) -> None:
         self.documents: list[_Node] = []
         self.line = 1
+        self.has_spelt = False
         self._file = file
         self._text = text
         self._open: list[_Open] = []
@@ -209,17 +243,10 @@ class _Builder:
         if not _is_json_number(text):
             return text
         number = int(text) if text.lstrip("-").isdecimal() else float(text)
-        # As a field, 1.10 may be a version, an id or an answer to match letter for letter.
-        return number if str(number) == text or event.tag or self._is_in_a_structure() else text
-
-    def _is_in_a_structure(self) -> bool:
-        """Whether a mapping inside a row is open."""
-        mappings = sum(part.is_mapping for part in self._open)
-        if mappings < 2:
-            return False
-        first, second, *rest = self._open
-        is_wrapped = first.is_mapping and not second.is_mapping and rest[0].is_mapping
-        return mappings > 1 + is_wrapped
+        if str(number) == text or event.tag:
+            return number
+        self.has_spelt = True
+        return _Spelt(text, number)
 
     def _check_tag(self, tag: str | None, *known: str) -> None:
         if tag and tag != "!" and tag.removeprefix(_CORE) not in known:
