@@ -13,17 +13,24 @@ from pytest_evals.scoring.values import as_text, one_reference
 if TYPE_CHECKING:
     from decimal import Context, Decimal
 
-_NUMBER = r"""
-    \d (?<=[A-Za-z]\d) \d*+ (?:\.\d++)*+  # Digits in a name, as in CO2, are passed over.
+_CODE = "(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|CHF)"
+_RUPEES = "(?<![A-Za-z])Rs"
+_NUMBER = rf"""
+    # Digits in a name, as in CO2, are passed over, and so is any part that looks like theirs.
+    \d (?<=[A-Za-z]\d) (?<!{_CODE}\d) (?<!{_RUPEES}\d)
+    \d*+ (?:,\d{{3}}(?!\d))*+ (?:\.\d++)*+
   | (?=[-−–.\d])
     (?:
         # After a word, a number or a bracket, a dash joins or subtracts.
-        (?<![A-Za-z\d)\]%−–-]) (?P<minus>[-−–]) (?:\\?[$€£¥₹][ ]?)?
+        (?<![A-Za-z\d)\]%−–-]) (?P<minus>[-−–]) (?:(?:\\?[$€£¥₹]|{_CODE}|{_RUPEES}\.?)[ ]?)?
     )?
-    (?<![A-Za-z\d])
+    (?: (?<![A-Za-z\d]) | (?<={_CODE}) | (?<={_RUPEES}) (?=\d) )
     (?P<digits>
         (?:
-            [1-9]\d{0,2} (?: (?:,|\{,\}|[\u2009\u202f]) \d{3} (?!\d) )++ (?:\.\d++)?
+            # Lakhs and crores. Without rupees, 5,10,100 is more likely a list.
+            (?: (?<=₹) | (?<=₹[ ]|Rs) | (?<=INR|Rs[. ]) | (?<=INR[ ]|Rs\.[ ]) )
+            [1-9]\d? (?:,\d\d(?!\d))++ ,\d{{3}} (?!\d) (?:\.\d++)?
+          | [1-9]\d{{0,2}} (?: (?:,|\{{,\}}|[\u2009\u202f]) \d{{3}} (?!\d) )++ (?:\.\d++)?
           | \d++ (?:\.\d++)?
           | (?<!\.) \.\d++
         )
