@@ -5,6 +5,7 @@ from typing import Any
 
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage
+from pytest_evals.errors import EvalsError
 from pytest_evals.results.records import Step, Usage
 
 
@@ -27,10 +28,12 @@ class AgentRun:
         error: object = None,
     ) -> None:
         self.output = output
-        self.steps: list[Step] = [as_step(step) for step in _several(steps)] if steps else []
+        self.steps: list[Step] = (
+            [as_step(step) for step in _several(steps, "steps")] if steps else []
+        )
         self.tools_used: list[str] | None = None
         if tools_used is not None:
-            self.tools_used = [tool_name(tool) for tool in _several(tools_used)]
+            self.tools_used = [tool_name(tool) for tool in _several(tools_used, "tools_used")]
         elif self.steps:
             self.tools_used = tools_shown(self.steps)
         self.usage: Usage | None = None if usage is None else read_usage(usage)
@@ -72,8 +75,10 @@ def error_text(error: object) -> str:
     return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
 
 
-def _several(given: Iterable[Any]) -> Iterable[Any]:
+def _several(given: Any, name: str) -> Iterable[Any]:
     """One name or one step given bare must not be taken apart."""
     if isinstance(given, str) or (isinstance(given, Mapping) and {"type", "name"} & set(given)):
         return [given] if given else []
+    if not isinstance(given, Iterable):
+        raise EvalsError(f"A run's {name} must be a list, not {type(given).__name__}.")
     return given

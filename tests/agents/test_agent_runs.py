@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 
 from pytest_evals import AgentRun, Usage
 from pytest_evals.agents.results import UnreadableResult, read_result
+from pytest_evals.errors import EvalsError
 
 
 @dataclasses.dataclass
@@ -265,3 +266,9 @@ def test_a_named_tuple_with_output_and_tools_is_a_run():
     assert read_result(result) == AgentRun("Paris", ["find"], usage=Usage(10, 5))
     assert read_result(namedtuple("Point", "x y")(1, 2)) is None
     assert read_result(namedtuple("Nothing", "")()) is None
+
+
+@pytest.mark.parametrize("name", ["steps", "tools_used"])
+def test_a_count_in_place_of_a_list_is_named(name):
+    with pytest.raises(EvalsError, match=f"{name} must be a list, not int"):
+        AgentRun("answer", **{name: 3})
