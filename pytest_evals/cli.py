@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import NoReturn, TextIO, get_args
 
 import msgspec
 
 from pytest_evals import commands
 from pytest_evals.errors import EvalsError
 from pytest_evals.reports.text import printable
+from pytest_evals.results.files import STDOUT
 from pytest_evals.results.records import RegressionRule
 
 # The same numbers as pytest's.
@@ -20,6 +21,7 @@ OK, GATE_MISSED, INTERRUPTED, USAGE_ERROR = 0, 1, 2, 4
 
 _EPILOG = (
     "RUN is a path, a run's name, a prefix of its uuid, or 'latest'. "
+    "A PATH of - is standard output. "
     "Exit codes: 0 done, 1 gate missed, 2 interrupted, 4 wrong usage or unusable file."
 )
 
@@ -34,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
         outcome: commands.Outcome = options.command(options)
-        _print(outcome, as_json=options.json)
+        has_file_on_stdout = STDOUT in vars(options).values()
+        _print(outcome, sys.stderr if has_file_on_stdout else sys.stdout, as_json=options.json)
     except EvalsError as error:
         print(f"pytest-evals: error: {printable(str(error))}", file=sys.stderr)
         return USAGE_ERROR
@@ -43,18 +46,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return OK if outcome.passed else GATE_MISSED
 
 
-def _print(outcome: commands.Outcome, *, as_json: bool) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8" if as_json else None, errors="backslashreplace")
+def _print(outcome: commands.Outcome, stream: TextIO, *, as_json: bool) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding="utf-8" if as_json else None, errors="backslashreplace")
     if as_json:
         text = msgspec.json.format(msgspec.json.encode(outcome.data)).decode()
     else:
-        text = outcome.render(sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+        text = outcome.render(stream.isatty() and not os.environ.get("NO_COLOR"))
     try:
-        print(text.rstrip("\n"), flush=True)
+        print(text.rstrip("\n"), file=stream, flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,6 +1,7 @@
 """A run as one JSON file."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from pytest_evals.errors import StoreError
 from pytest_evals.results.records import FORMAT, Run
 
+STDOUT = Path("-")
 _CASES_A_PIECE = 200
 _BETWEEN_CASES = b",\n    "
 
@@ -73,7 +75,10 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Readers find the old file or the whole new one, whatever happens meanwhile."""
     pieces = [data] if isinstance(data, bytes) else data
     try:
-        if path.exists() and not path.is_file():
+        if path == STDOUT:
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+        elif path.exists() and not path.is_file():
             # A pipe or a device, such as /dev/stdout, must not be replaced.
             path.write_bytes(b"".join(pieces))
         else:

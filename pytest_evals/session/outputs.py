@@ -31,7 +31,7 @@ class Outputs:
         self._paths = {kind: path for kind in kinds if (path := path_of(kind))}
         taken = {f"--eval-{flag}'s file": path_of(flag) for flag in ("baseline", "rescore")}
         for kind, path in self._paths.items():
-            if path.is_dir() or path.suffix == ".py" or is_in_a_store(path):
+            if path.is_dir() or path.suffix == ".py" or path.name == "-" or is_in_a_store(path):
                 raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")
             _refuse_clash(kind, path, taken)
             taken[f"--eval-{kind}'s file"] = path

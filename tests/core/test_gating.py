@@ -91,6 +91,7 @@ def test_pytest_exit_cannot_pass_a_cut_run(sandbox):
         ("--evals --fail-on-regression any", "--eval-baseline"),
         ("--evals --eval-baseline nowhere", "is not a file"),
         ("--evals --eval-json evals.py", "needs the path of a file to write"),
+        ("--evals --eval-json=-", "needs the path of a file to write"),
         ("--evals -n2 --dist each", "every case on every worker"),
     ],
 )

@@ -68,6 +68,17 @@ def test_help(command, name):
     assert "--eval-dir" in text
 
 
+@pytest.mark.parametrize("line", ["report a.json --markdown", "baseline a.json -o"])
+def test_a_dash_is_standard_output(command, capsys, line):
+    write("a.json", run(result([case(0, "P"), case(1, "F")])))
+    command(f"{line} file")
+    assert main([*line.split(), "-"]) == 0
+    out, err = capsys.readouterr()
+    assert out == Path("file").read_text()
+    assert err.startswith("Wrote -")
+    assert not Path("-").exists()
+
+
 @pytest.mark.parametrize("line", ["", "nope", "diff a", "prune", "prune --keep -1", "report"])
 def test_wrong_usage_exits_4(command, line):
     assert "error:" in command(line, 4)
