@@ -61,3 +61,10 @@ class Secrets:
                 if secret in text:
                     text = text.replace(secret, mask)
         return text
+
+
+def shortened(text: str, longest: int) -> str:
+    """The start of a text. It is masked first: what a cut leaves of a secret would be missed."""
+    if len(text) > longest:
+        text = Secrets().mask(text)
+    return text if len(text) <= longest else text[:longest] + "..."

@@ -3,7 +3,7 @@ import io
 import itertools
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pytest_evals import Case
@@ -32,6 +32,8 @@ FORMS = {
     "title and gap": [["Tickets; all, of them"], [], HEADER, *CELLS],
     "padded title": [["Tickets", "", ""], ["", "", ""], HEADER, *CELLS],
     "details": [["Tickets"], ["Author", "Kim"], [], HEADER, *CELLS],
+    "details and no gap": [["Tickets", "", ""], ["Owner:", "Kim", ""], HEADER, *CELLS],
+    "title and date": [["Tickets", "", "2024-03-01"], HEADER, *CELLS],
     "comments": [["# Exported: 2024-01-01"], ["# By: Kim"], HEADER, *CELLS],
     "empty last column": [[*row, ""] for row in (HEADER, *CELLS)],
     "empty first column": [["", *row] for row in (HEADER, *CELLS)],
@@ -104,6 +106,9 @@ def test_ordinary_files(read, text, rows):
         ('q,a\n"open,1\n"z",2\n', ["line 2", "quote"]),
         ("q,a\nx,y\nExported by Kim\n", ["line 3", "1 cell"]),
         ("q,a\nx,y\nq,a\nu,v\n", ["line 3", "header is repeated"]),
+        ('\ufeff"q",a\nx,y\n\ufeff"q",a\nu,v\n', ["line 3", "header is repeated"]),
+        ("q,a\nx,y\nQ, A\nu,v\n", ["line 3", "header is repeated"]),
+        ('q\ta\n"Best ever\tpos\nbad\tneg\nit is 6"\tso\n', ["line 2", "each line is a whole row"]),
         ("id,q,price\n1,x,2\nTotal,,2\n", ["line 3", "totals"]),
         ("id,q,price\n,,$\n1,x,2\n", ["line 2", "units"]),
         ("Case,,Result\nid,q,a\n1,x,y\n", ["line 2", "no name", "header_row"]),
@@ -127,6 +132,12 @@ def test_an_ambiguous_file_is_refused_with_its_line_and_fix(refusal, content, pa
 )
 def test_each_option_is_the_fix_that_it_claims(read, content, options):
     assert read("a.csv", content, **options) == [{"q": "café", "a": "1"}]
+
+
+def test_indented_code_in_a_tsv_cell_is_one_cell(read):
+    assert read("a.tsv", 'q\ta\nx\t"def f():\n\treturn 1"\n') == [
+        {"q": "x", "a": "def f():\n\treturn 1"}
+    ]
 
 
 def test_wrong_options_are_refused(refusal):
@@ -153,6 +164,8 @@ CELL = st.text(' ,;\t"\nab1#é', max_size=8)
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, delimiter, cells, title):
     folder = tmp_path_factory.getbasetemp()
     cells = [("Why", "so"), *cells]
+    # Such a TSV may also be one that never quotes, and is then refused.
+    assume(delimiter != "\t" or not any({"\t", "\n"} <= set(cell) for row in cells for cell in row))
     text = table([["Title"]] * title + [("q", "a"), *cells], delimiter)
     (folder / "any.csv").write_bytes(text.encode())
     wanted = [{"q": q, "a": a} for q, a in cells if (q + a).strip()]

@@ -76,7 +76,10 @@ def test_rows_and_lines_survive_the_windows_edges(monkeypatch, read, refusal, ch
         ("a.yaml", "- a: 1\n- a: b: c\n", ["line 2:", "not valid YAML"]),
         ("a.yaml", "- a: 1\n- just text\n", ["line 2:", "named fields"]),
         ("a.yaml", "- a: 1\n- a: é\n".encode("cp1252"), ["line 2:", "not UTF-8"]),
-        ("a.yaml", "- a: \x1b[0m\n", ["line 1:", "control characters"]),
+        ("a.yaml", "- a: 1\n- a: \x1b[0m\n", ["line 2:", "control character", "\\x1b"]),
+        ("a.yaml", "- a: é日本\n" * 9000 + "- a: Room #12\n", ["line 9001:", "comment", "quotes"]),
+        ("a.yaml", "- a: #ff0000\n  b: 1\n", ["line 1:", "comment"]),
+        ("a.yaml", "- {q: x, a: 1,250}\n", ["line 1:", "'250' has no value"]),
         ("a.yaml", "- a: !important\n", ["line 1:", "tag"]),
         ("a.yaml", "- a: !!python/name:os.getcwd\n", ["line 1:", "tag"]),
         ("a.yaml", "- a: *bold\n", ["line 1:", "quotes"]),
@@ -137,6 +140,15 @@ def test_yaml_aliases_and_merges(read):
       - *usual
     """
     assert read("a.yaml", text) == yaml.safe_load(text)["cases"]
+
+
+def test_yaml_comments_are_left_out(read):
+    text = '#top\n- a: x # why\n  #b: y\n  c: "Room #12" #sure\n  d: 3 #hard\n  e: C#\n  f:\n'
+    assert read("a.yaml", text) == [{"a": "x", "c": "Room #12", "d": 3, "e": "C#", "f": None}]
+
+
+def test_yaml_documents_are_typed_as_a_list_is(read):
+    assert read("a.yaml", "a: [{price: 1.50}]\n---\n" * 2) == [{"a": [{"price": 1.5}]}] * 2
 
 
 def test_a_yaml_number_is_typed_by_where_it_ends_up(read):

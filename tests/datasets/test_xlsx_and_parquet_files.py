@@ -7,6 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from pytest_evals import Case
+from pytest_evals.declare.sources import iter_rows
+from pytest_evals.errors import DeclarationError
 
 HEADER = ["case_id", "question", "answer"]
 CELLS = [[12, "Café?\nNow", "007"], [13, None, 1.5], [14, "NA", True]]
@@ -55,6 +57,8 @@ def test_every_form_reads_as_the_clean_sheet(read, save, sheets):
         (0.1 + 0.7, "General", 0.8),
         (501, "00000", "00501"),
         (5011234, "00000\\-0000", "00501-1234"),
+        (501, "00000;@", "00501"),
+        (7, '"T-"000', "T-007"),
         (123456, "000", "123456"),
         (0.15, "0%", 0.15),
         (date(2024, 2, 1), "dd/mm/yyyy", "2024-02-01"),
@@ -156,3 +160,10 @@ def test_parquet_from_pandas_keeps_a_named_index(tmp_path, read, ids):
 def test_parquet_with_a_repeated_column(tmp_path, refusal):
     pyarrow.parquet.write_table(pyarrow.table([[1], [2]], ["q", "q"]), tmp_path / "a.parquet")
     assert "'q' is repeated" in refusal("a.parquet")
+
+
+def test_a_parquet_time_that_python_cannot_hold_is_refused(tmp_path):
+    times = pyarrow.array([2**62], pyarrow.timestamp("us"))
+    pyarrow.parquet.write_table(pyarrow.table({"at": times}), tmp_path / "a.parquet")
+    with pytest.raises(DeclarationError, match=r"a\.parquet: cannot be read"):
+        list(iter_rows("a.parquet", tmp_path))

@@ -100,9 +100,24 @@ def _fit(table: list[list[str]]) -> int:
 def _has_literal_quotes(file: DataFile, layout: _Layout) -> bool:
     """Whether this is the kind of TSV that never quotes, so a cell may be `"Hi," she said`."""
     try:
-        for _ in _lines(file, layout):
-            pass
+        spanning = [line for line, cells in _lines(file, layout) if any(map(_holds_rows, cells))]
     except DeclarationError:
-        widths = (len(cells) for _, cells in _lines(file, layout._replace(quoted=False)) if cells)
-        return len(set(dropwhile(lambda width: width == 1, widths))) <= 1
+        return _is_a_table_unquoted(file, layout)
+    if spanning and _is_a_table_unquoted(file, layout):
+        raise file.error(
+            spanning[0],
+            "a quote opens here and closes on a later line, yet each line is a whole row too. If "
+            'the quotes are text, put quotes around their cells and write each twice (""). If '
+            "this is one cell, save the file as CSV.",
+        )
     return False
+
+
+def _is_a_table_unquoted(file: DataFile, layout: _Layout) -> bool:
+    widths = (len(cells) for _, cells in _lines(file, layout._replace(quoted=False)) if cells)
+    return len(set(dropwhile(lambda width: width == 1, widths))) <= 1
+
+
+def _holds_rows(cell: str) -> bool:
+    """Tabs and line ends, other than those of indented code."""
+    return "\t" in cell and "\n" in cell and "\n\t" not in cell

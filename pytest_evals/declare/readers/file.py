@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
+from pytest_evals.results.secrets import shortened
 
 Row: TypeAlias = dict[str, Any]
 
@@ -45,13 +46,15 @@ class DataFile(NamedTuple):
         return self.error(line, f"a row is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
     def repeated(self, line: int | None, name: str) -> DeclarationError:
-        return self.error(line, f"the name {name!r:.80} is repeated. Rename or remove one.")
+        return self.error(
+            line, f"the name {shortened(repr(name), 80)} is repeated. Rename or remove one."
+        )
 
     def not_a_row(self, line: int, value: Any) -> DeclarationError:
         return self.error(
             line,
-            f"found {value!r:.60} where a row should be. Give each row named fields, as in "
-            '{"input": "..."}.',
+            f"found {shortened(repr(value), 60)} where a row should be. Give each row named "
+            'fields, as in {"input": "..."}.',
         )
 
     def library(self, module: str, package: str) -> Any:

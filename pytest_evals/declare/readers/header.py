@@ -74,7 +74,12 @@ def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool
     if title_width == 1:
         # Otherwise this is a list of sentences, one of which has a comma.
         return is_table or (record.after_gap and len(above) < len(below))
-    return is_table and record.after_gap
+    return is_table and (record.after_gap or any(map(_is_detail, above)))
+
+
+def _is_detail(record: Record) -> bool:
+    """A line such as `Owner:,Kim`, or a title beside its date."""
+    return any(_is_figure(cell) or cell.rstrip().endswith(":") for cell in filled(record.cells))
 
 
 def _title_width(cells: Sequence[Any], header: Record) -> int:

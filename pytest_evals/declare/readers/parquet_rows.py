@@ -18,7 +18,7 @@ def read(file: DataFile) -> Iterator[Row]:
             yield from _rows(file, parquet.ParquetFile(stream))
         except MemoryError:
             raise
-        except (arrow.ArrowException, OSError, KeyError, ValueError) as error:
+        except (arrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
             raise file.error(
                 None, f"cannot be read as Parquet ({str(error).strip():.200}). Export it again."
             ) from None

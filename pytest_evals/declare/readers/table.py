@@ -15,6 +15,7 @@ from pytest_evals.declare.readers.header import (
     is_empty,
 )
 from pytest_evals.errors import DeclarationError
+from pytest_evals.results.secrets import shortened
 
 # The line on which a row starts, and its cells.
 Line: TypeAlias = tuple[int, Sequence[Any]]
@@ -35,7 +36,7 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
         cells = line[1]
         if is_empty(cells):
             continue
-        if cells == header[1] and width > 1:
+        if width > 1 and table.is_header(cells):
             raise file.error(line[0], "the header is repeated here. Delete this row.")
         if last is header and _is_units(cells):
             raise file.error(line[0], "this looks like a row of units, not a case. Delete it.")
@@ -67,6 +68,11 @@ def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, I
     return sample[index], chain(sample[index + 1 :], lines)
 
 
+def _bare(cell: Any) -> str:
+    # Files that were joined keep their byte-order marks, and a quote after one is read as text.
+    return "" if cell is None else str(cell).strip('\ufeff" ').lower()
+
+
 def _is_units(cells: Sequence[Any]) -> bool:
     return is_blank(cells[0]) and all(re.fullmatch(_UNIT, str(cell)) for cell in filled(cells))
 
@@ -91,13 +97,20 @@ class _Table:
         # `Answer` beside `answer` is repeated too, as either would be found under both names.
         if (name := first_repeated(filter(None, self.names), key=fold_name)) is not None:
             raise file.repeated(self._header_line, name)
+        self._bare_names = list(map(_bare, filled(self.names)))
+
+    def is_header(self, cells: Sequence[Any]) -> bool:
+        first = _bare(cells[0])
+        if first and first != self._bare_names[0]:
+            return False
+        return list(map(_bare, filled(cells))) == self._bare_names
 
     def irregular_row(self, line: int, cells: Sequence[Any]) -> Row:
         if self._is_text and len(cells) == 1:
             raise self._file.error(
                 line,
-                f"the row has 1 cell, {cells[0]!r:.60}, but the header has {len(self.names)}. "
-                "Add the missing cells, or delete the line.",
+                f"the row has 1 cell, {shortened(repr(cells[0]), 60)}, but the header has "
+                f"{len(self.names)}. Add the missing cells, or delete the line.",
             )
         row: Row = dict.fromkeys(filter(None, self.names))
         for column, cell in enumerate(cells):
@@ -116,7 +129,8 @@ class _Table:
         unit = "line" if self._is_text else "row"
         return self._file.error(
             line,
-            f"{'too many cells: ' if is_extra else ''}column {column + 1} holds {cell!r:.60}, but "
-            f"has no name in the header on {unit} {self._header_line}. {fix}. If the header is on "
-            f"another {unit}, {option_hint('header_row = N')}.",
+            f"{'too many cells: ' if is_extra else ''}column {column + 1} holds "
+            f"{shortened(repr(cell), 60)}, but has no name in the header on {unit} "
+            f"{self._header_line}. {fix}. If the header is on another {unit}, "
+            f"{option_hint('header_row = N')}.",
         )

@@ -17,7 +17,7 @@ class Text:
         self._encoding = file.encoding or "UTF-8"
         # Bytes read since a reader last set this to 0, as it does after each row.
         self.row_bytes = 0
-        self._line = 1
+        self.line = 1
 
     def __enter__(self) -> Self:
         is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
@@ -30,29 +30,29 @@ class Text:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._stream.close()
         if isinstance(error, UnicodeError):
-            raise self._undecodable(self._line) from None
+            raise self._undecodable(self.line) from None
 
     def read(self, size: int) -> str:
         text = self._stream.read(size)
         self._count(text)
-        self._line += text.count("\n")
+        self.line += text.count("\n")
         return text
 
     def lines(self) -> Iterator[str]:
         while line := self._stream.readline(MAX_ROW_BYTES + 1):
             if not self.row_bytes:
-                start = self._line
+                start = self.line
             self._count(line)
             if self.row_bytes > MAX_ROW_BYTES:
                 raise self._file.too_large(start)
-            self._line += 1
+            self.line += 1
             yield line
 
     def _count(self, text: str) -> None:
         try:
             self.row_bytes += len(text) if text.isascii() else len(text.encode())
         except UnicodeEncodeError as error:
-            raise self._undecodable(self._line + text.count("\n", 0, error.start)) from None
+            raise self._undecodable(self.line + text.count("\n", 0, error.start)) from None
 
     def _undecodable(self, line: int) -> DeclarationError:
         return self._file.error(

@@ -17,11 +17,19 @@ _STYLED_CELL = re.compile(rb'<(?:\w+:)?c\s(?=[^<>]*?\br="([A-Z]+)(\d+)")[^<>]*?\
 _FORMULA_WITH_NO_VALUE = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
+_PADDED = re.compile(r'((?:"[^"]*"|\\.)*)(0[0 \\"-]*0)')
+
+
+class Padding(NamedTuple):
+    """A format such as 00000 or "T-"000."""
+
+    prefix: str
+    pattern: str
 
 
 class SheetMarkup(NamedTuple):
-    # Formats such as 00000, by row and column from 0.
-    padding: dict[tuple[int, int], str]
+    # By row and column from 0.
+    padding: dict[tuple[int, int], Padding]
     # The first cell whose formula was never calculated, by row and column from 0.
     uncalculated: tuple[int, int] | None
 
@@ -44,7 +52,7 @@ class Markup:
                 pass
 
     def sheet(self, file: DataFile) -> SheetMarkup:
-        padding: dict[tuple[int, int], str] = {}
+        padding: dict[tuple[int, int], Padding] = {}
         uncalculated = None
         letters: set[bytes] = set()
         count = last_row = 0
@@ -70,18 +78,18 @@ class Markup:
     def _tree(self, member: str) -> Element:
         return fromstring(self._archive.read(member))
 
-    def _padding_by_style(self, member: str | None) -> dict[int, str]:
+    def _padding_by_style(self, member: str | None) -> dict[int, Padding]:
         if member not in self._archive.namelist():
             return {}
         styles = self._tree(str(member))
         codes = {
-            each.get("numFmtId"): re.sub(r'[\\"]', "", each.get("formatCode", ""))
+            each.get("numFmtId"): each.get("formatCode", "").partition(";")[0]
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
         return {
-            index: code
+            index: Padding(*(re.sub(r'[\\"]', "", part) for part in found.groups()))
             for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
-            if re.fullmatch(r"0[0 -]*0", code := codes.get(style.get("numFmtId"), ""))
+            if (found := _PADDED.fullmatch(codes.get(style.get("numFmtId"), "")))
         }
 
     def _pieces(self, file: DataFile, member: str, end: bytes) -> Iterator[bytes]:

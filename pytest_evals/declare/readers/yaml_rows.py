@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from pytest_evals.declare.readers.file import DataFile, Row
 from pytest_evals.declare.readers.text import Text
+from pytest_evals.declare.readers.yaml_text import YamlText
 from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
+from pytest_evals.results.secrets import shortened
 
 _CORE = "tag:yaml.org,2002:"
 _WORDS = {
@@ -15,8 +17,6 @@ _WORDS = {
     for spelling in (word, word.title(), word.upper())
 }
 _is_json_number = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?").fullmatch
-# The parser reads this far ahead of its events, at most.
-_LOOKAHEAD = 64 * 1024
 # Aliases may make the rows this many times as large as their file.
 _GROWTH = 1000
 
@@ -48,8 +48,9 @@ class _Node(NamedTuple):
 class _Open:
     """A list or mapping whose end is still to come."""
 
-    def __init__(self, anchor: str | None, line: int, *, is_mapping: bool) -> None:
+    def __init__(self, anchor: str | None, line: int, *, is_mapping: bool, is_inline: bool) -> None:
         self.anchor = anchor
+        self.is_inline = is_inline
         self.line = line
         self.is_mapping = is_mapping
         self.size = 2
@@ -115,9 +116,10 @@ def _row_nodes(documents: list[_Node], file: DataFile) -> Iterator[_Node]:
 def _build(file: DataFile) -> "_Builder":
     yaml = file.library("yaml", "PyYAML")
     with Text(file) as text:
-        builder = _Builder(file, text)
+        source = YamlText(file, text)
+        builder = _Builder(file, source)
         try:
-            for event in yaml.parse(builder, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            for event in yaml.parse(source, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
                 builder.add(event)
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
@@ -148,7 +150,7 @@ def _mapping(keys_and_values: list[Any]) -> Row:
 
 
 class _Builder:
-    def __init__(self, file: DataFile, text: Text) -> None:
+    def __init__(self, file: DataFile, text: YamlText) -> None:
         self.documents: list[_Node] = []
         self.line = 1
         self.has_spelt = False
@@ -156,19 +158,12 @@ class _Builder:
         self._text = text
         self._open: list[_Open] = []
         self._anchors: dict[str, _Node] = {}
-        self._row_line = 1
-
-    def read(self, size: int) -> str:
-        """The parser's input, which ends in an error as soon as one row is too long."""
-        if self._text.row_bytes > MAX_ROW_BYTES + _LOOKAHEAD:
-            raise self._file.too_large(self._row_line)
-        return self._text.read(size)
 
     def add(self, event: Any) -> None:
         kind = type(event).__name__
         self.line = event.start_mark.line + 1
         if self._is_between_rows():
-            self._text.row_bytes, self._row_line = 0, self.line
+            self._text.begin_row(self.line)
         if kind == "ScalarEvent":
             size = len(event.value.encode(errors="replace")) + 1
             self._place(_Node(self._scalar(event), self.line, size, 0), event.anchor)
@@ -188,9 +183,11 @@ class _Builder:
         self._check_tag(event.tag, "map", "seq")
         # A row may lie two levels down, in a list in a mapping.
         if len(self._open) >= MAX_DEPTH + 2:
-            raise self._file.too_deep(self._row_line)
+            raise self._file.too_deep(self._text.row_line)
         self._anchors.pop(event.anchor, None)
-        self._open.append(_Open(event.anchor, self.line, is_mapping=is_mapping))
+        self._open.append(
+            _Open(event.anchor, self.line, is_mapping=is_mapping, is_inline=event.flow_style)
+        )
 
     def _end(self, ended: _Open) -> None:
         value = _mapping(ended.values) if ended.is_mapping else ended.values
@@ -211,7 +208,7 @@ class _Builder:
         if self._is_between_rows():
             parent.children.append(node)
         elif parent.size > MAX_ROW_BYTES:
-            raise self._file.too_large(self._row_line)
+            raise self._file.too_large(self._text.row_line)
 
     def _add_key(self, parent: _Open, key: _Node) -> None:
         if not isinstance(key.value, str):
@@ -238,9 +235,12 @@ class _Builder:
         is_key = self._open and self._open[-1].wants_key()
         if is_key or event.tag in ("!", f"{_CORE}str") or (event.style and not event.tag):
             return text
+        if not text:
+            self._check_whole(event)
         if text in _WORDS:
             return _WORDS[text]
         if not _is_json_number(text):
+            self._check_whole(event)
             return text
         number = int(text) if text.lstrip("-").isdecimal() else float(text)
         if str(number) == text or event.tag:
@@ -248,8 +248,25 @@ class _Builder:
         self.has_spelt = True
         return _Spelt(text, number)
 
+    def _check_whole(self, event: Any) -> None:
+        """Refuse text without quotes that YAML has most likely cut short."""
+        if event.end_mark.index in self._text.hash_words:
+            raise self._file.error(
+                event.end_mark.line + 1,
+                "YAML takes the # here for the start of a comment. Put quotes around the text "
+                "or, if it is a comment, a space after the #.",
+            )
+        parent = self._open[-1] if self._open else None
+        if not event.value and parent and parent.is_mapping and parent.is_inline:
+            raise self._file.error(
+                self.line,
+                f"the field {shortened(repr(parent.values[-1]), 60)} has no value. Put quotes "
+                "around text that holds a comma or braces, or write null.",
+            )
+
     def _check_tag(self, tag: str | None, *known: str) -> None:
         if tag and tag != "!" and tag.removeprefix(_CORE) not in known:
             raise self._file.error(
-                self.line, f"the tag {tag!r:.60} is not read. Remove it, or put text in quotes."
+                self.line,
+                f"the tag {shortened(repr(tag), 60)} is not read. Remove it, or quote the text.",
             )
