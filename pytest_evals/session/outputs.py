@@ -15,8 +15,8 @@ from pytest_evals.results.files import write_run
 from pytest_evals.results.store import is_in_a_store
 
 _RUNS_IN_HISTORY = 200
-# How our own JSON and CSV begin. Any other such file may yet turn out to be a dataset.
-_OURS = re.compile(rb'\{\s*"format":|\xef\xbb\xbf"file","eval",')
+# How our JSON, CSV, HTML and Markdown begin. Any other file may yet turn out to be a dataset.
+_OURS = re.compile(rb'\{\s*"format":|\xef\xbb\xbf"file","eval",|\s*<!doctype html>|## \S+ Evals: ')
 
 
 class Outputs:
@@ -38,11 +38,7 @@ class Outputs:
 
     def clear_earlier_runs(self) -> None:
         """Remove their files, which a run that is killed or refused would leave as its own."""
-        self._remove(
-            path
-            for kind, path in self._paths.items()
-            if kind in ("html", "markdown") or _is_ours(path)
-        )
+        self._remove(filter(_is_ours, self._paths.values()))
 
     def clear_all(self, datasets: Mapping[str, Path | None]) -> None:
         for kind, path in self._paths.items():

@@ -342,11 +342,13 @@ def test_no_output_flag_overwrites_a_dataset_or_another_output(sandbox):
     content = "id,input,answer\n1,1,1\n"
     rows = sandbox.write("rows.csv", content)
     sandbox.evals("class A(Base):\n    class Meta: dataset = 'rows.csv'")
-    for flags in ("--eval-csv=rows.csv", "--eval-json=rows.csv", "--eval-html=x --eval-csv=x"):
+    onto_rows = [f"--eval-{kind}=rows.csv" for kind in ("csv", "json", "html", "markdown")]
+    for flags in (*onto_rows, "--eval-html=x --eval-csv=x"):
         code, text = sandbox.run(*flags.split())
         assert (code, "would overwrite" in text) == (4, True)
-    assert sandbox.run("--eval-json=out.json", "--eval-csv=out.csv").code == 0
+    outputs = [f"--eval-{kind}=out.{kind}" for kind in ("csv", "json", "html", "markdown")]
+    assert sandbox.run(*outputs).code == 0
     assert sandbox.python("-m", "pytest_evals", "report", "latest", "--csv=rows.csv").code == 4
     assert rows.read_text() == content
-    assert sandbox.run("--eval-json=out.json", "--eval-csv=out.csv", "--eval-timeout=0").code == 4
+    assert sandbox.run(*outputs, "--eval-timeout=0").code == 4
     assert not list(sandbox.path.glob("out.*"))
