@@ -13,6 +13,7 @@ from pytest_evals.declare.case import find_field
 from pytest_evals.declare.readers.file import Row
 from pytest_evals.declare.readers.frames import plain_value
 from pytest_evals.errors import DeclarationError, suggestion
+from pytest_evals.results.secrets import shortened
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _OPERATORS = ("in", "contains", *_ORDERS)
@@ -126,7 +127,7 @@ def describe(value: Any) -> str:
         text = repr(value)
     else:
         text = str(value) if isinstance(value, date) else type(value).__name__
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:_LONGEST_LABEL]}..."
+    return shortened(text, _LONGEST_LABEL)
 
 
 def _comparable(value: Any) -> Any:

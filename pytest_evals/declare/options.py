@@ -12,6 +12,7 @@ from pytest_evals.errors import DeclarationError, EvalsError, suggestion
 from pytest_evals.results.gate import check_rate
 from pytest_evals.results.metrics import DATASET_METRICS
 from pytest_evals.results.records import MetricBound
+from pytest_evals.results.secrets import shortened
 from pytest_evals.results.threshold import MetricThreshold
 
 
@@ -73,7 +74,7 @@ def _refuse(label: str, value: Any, wanted: str) -> DeclarationError:
     is_simple = isinstance(value, str | Real) or (
         isinstance(value, list | tuple) and all(isinstance(part, str | Real) for part in value)
     )
-    shown = f"{value!r:.200}" if is_simple else f"a {type(value).__name__}"
+    shown = shortened(repr(value), 200) if is_simple else f"a {type(value).__name__}"
     return DeclarationError(f"{label} is {shown}, but must be {wanted}.")
 
 

@@ -12,7 +12,7 @@ from pytest_evals.declare.options import Options
 from pytest_evals.errors import DeclarationError, suggestion
 from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
 from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.results.secrets import Secrets, shortened
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _WRONG_HEADER = " If a table's header was misread, set header_row or delimiter on its Dataset."
@@ -117,8 +117,9 @@ class CaseBuilder:
         first = self._position_of_id.setdefault(case_id, position)
         if first != position:
             raise DeclarationError(
-                f"Rows {first + 1} and {position + 1} have the same id, {case_id!r:.200}, in "
-                f"{field!r}. Make the ids differ, or remove Meta.case_id_field."
+                f"Rows {first + 1} and {position + 1} have the same id, "
+                f"{shortened(repr(case_id), 200)}, in {field!r}. Make the ids differ, or remove "
+                "Meta.case_id_field."
             )
         return case_id
 

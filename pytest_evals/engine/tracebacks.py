@@ -33,7 +33,7 @@ def is_skip(error: BaseException) -> bool:
 
 
 def format_error(error: BaseException) -> str:
-    """The traceback without our own frames. Its last line says what went wrong."""
+    """The traceback without our own frames."""
     import traceback
 
     summary = traceback.TracebackException.from_exception(error, compact=True)

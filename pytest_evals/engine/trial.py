@@ -20,6 +20,7 @@ from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.records import CaseResult, Stage, Trial
+from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import Score, score_value
 
@@ -232,7 +233,9 @@ class TrialRun:
         elif verdict in (True, False):
             record.status = "passed" if verdict else "failed"
         else:
-            raise EvalsError(f"decide() returned {verdict!r:.80}; return True, False or None.")
+            raise EvalsError(
+                f"decide() returned {shortened(repr(verdict), 80)}; return True, False or None."
+            )
 
     def _fixtures(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.work.fixtures[name] for name in names}

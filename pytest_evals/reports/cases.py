@@ -5,6 +5,7 @@ from typing import Any
 
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
+from pytest_evals.results.gist import gist
 from pytest_evals.results.records import CaseResult, Declaration, Trial
 from pytest_evals.results.threshold import reaches
 
@@ -42,8 +43,7 @@ def headline(case: Trial, declaration: Declaration) -> str:
     """How the case or trial came by its status, in one line."""
     if case.status == "errored":
         stage = f"{case.errored_in} error" if case.errored_in else "error"
-        last_line = (case.error or "").rstrip().rpartition("\n")[2]
-        return f"{stage}: {one_line(last_line)}"
+        return f"{stage}: {one_line(gist(case.error or ''))}"
     if case.status in ("skipped", "undecided"):
         return one_line(case.note or case.status)
     if isinstance(case, CaseResult) and case.trials:
@@ -69,7 +69,8 @@ def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
 
 def has_output(case: Trial) -> bool:
     """A target that answered None gave an output; one that raised or never ran did not."""
-    return case.output is not None or case.latency is not None or bool(case.scores)
+    is_scored = bool(case.scores) and case.errored_in != "target"
+    return case.output is not None or case.latency is not None or is_scored
 
 
 def has_reference(case: CaseResult, declaration: Declaration) -> bool:

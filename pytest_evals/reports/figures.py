@@ -76,6 +76,8 @@ def seconds(value: float | None) -> str:
 def dollars(value: float | None, bars: Sequence[float] = ()) -> str:
     if value is None:
         return UNKNOWN
+    if 0 < value < 0.001:
+        return f"${number(value, bars, fewest=6)}"
     return f"${value:,.{_digits(value, 4 if 0 < value < 1 else 2, (0, *bars))}f}"
 
 

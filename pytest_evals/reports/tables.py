@@ -197,7 +197,8 @@ def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
     )
     rows = [[labels[row], labels[column], f"{-n:,}"] for n, row, column in mistakes[:_MOST_ROWS]]
     note = f"The commonest confusions among {len(labels):,} labels."
-    return Table([f"{prefix}expected", "output", "cases"], rows, 2, note)
+    unit = "trials" if result.declaration.repeats > 1 else "cases"
+    return Table([f"{prefix}expected", "output", unit], rows, 2, note)
 
 
 def _prefix(result: EvalResult) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pytest_evals.reports import figures
 from pytest_evals.reports.figures import counted
 from pytest_evals.reports.text import one_line
+from pytest_evals.results.bounds import lost_score
 from pytest_evals.results.compare import counterpart
 from pytest_evals.results.gate import met
 from pytest_evals.results.records import Comparison, EvalResult, Run
@@ -140,6 +141,9 @@ def metric_bars(result: EvalResult, name: str) -> list[float]:
 def mean_score(result: EvalResult, name: str) -> str:
     """A scorer's mean, with the count behind it."""
     behind = f"{result.score_counts.get(name, 0):,} of {result.total - result.skipped:,} scored"
+    trials = [trial for case in result.cases for trial in case.trials or ()]
+    if lost := sum(lost_score(trial, name) for trial in trials):
+        behind += f", on {len(trials) - lost:,} of {len(trials):,} trials"
     mean = result.mean_scores.get(name)
     return f"{figures.metric('', mean, metric_bars(result, name))} ({behind})"
 

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.errors import EvalsError
+from pytest_evals.results.gist import gist
 from pytest_evals.results.metrics import LATENCY_METRICS
 from pytest_evals.results.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
 
@@ -79,7 +80,7 @@ def _small_case(case: CaseResult) -> CaseResult:
         status=case.status,
         output=output,
         scores=case.scores,
-        error=case.error and _shortened(case.error.strip().rpartition("\n")[2]),
+        error=case.error and _shortened(gist(case.error)),
         errored_in=case.errored_in,
         digest=case.digest,
         altered=tuple(sorted({*case.altered, "cut"})) if is_cut else case.altered,

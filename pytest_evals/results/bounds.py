@@ -77,17 +77,19 @@ def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None
 
 def _missed_by_unscored(result: EvalResult, bound: MetricBound) -> str | None:
     name, cases = bound.metric, counted_cases(result)
-    unscored = sum(any(_lost_score(trial, name) for trial in case.all_trials) for case in cases)
+    trials = [trial for case in cases for trial in case.all_trials]
+    unscored = sum(lost_score(trial, name) for trial in trials)
     if not unscored:
         return None
+    unit = "trials" if result.declaration.repeats > 1 else "cases"
     for worst in (0, 1):
         means = [mean for case in cases if (mean := _mean_with(case, name, worst)) is not None]
         if reason := miss(bound, {name: math.fsum(means) / len(means)}):
-            return f"{reason}, counting {unscored:,} of {len(means):,} unscored cases as {worst}"
+            return f"{reason}, counting {unscored:,} of {len(trials):,} unscored {unit} as {worst}"
     return None
 
 
-def _lost_score(trial: Trial, name: str) -> bool:
+def lost_score(trial: Trial, name: str) -> bool:
     """Whether the score is absent through a mishap, rather than left out by `score()`."""
     lost = trial.status == "errored" or (trial.status == "undecided" and not trial.scores)
     return lost and name not in trial.scores
@@ -97,6 +99,6 @@ def _mean_with(case: CaseResult, name: str, stand_in: float) -> float | None:
     values = [
         trial.scores.get(name, stand_in)
         for trial in case.all_trials
-        if name in trial.scores or _lost_score(trial, name)
+        if name in trial.scores or lost_score(trial, name)
     ]
     return math.fsum(values) / len(values) if values else None

@@ -39,7 +39,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     output: Any
     scores: dict[str, float]
     reasons: dict[str, str]
-    # A traceback or a message; its last line says what went wrong.
+    # A traceback or a message.
     error: str | None
     # Seconds in the target and the scorers, without waits for a rate limit.
     duration: float

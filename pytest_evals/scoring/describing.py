@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from pytest_evals.results.secrets import shortened
+
 _LONGEST = 100
 
 
@@ -15,7 +17,7 @@ def describe(name: str, /, *arguments: Any, **options: Any) -> str:
 
 def _brief(value: Any) -> str:
     text = repr(value)
-    return text if len(text) <= _LONGEST else f"{text[:60]}...#{digest(text)}"
+    return text if len(text) <= _LONGEST else f"{shortened(text, 60)}#{digest(text)}"
 
 
 def digest(text: str) -> str:

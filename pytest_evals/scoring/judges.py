@@ -4,6 +4,7 @@ import math
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import (
@@ -16,7 +17,7 @@ from pytest_evals.scoring.builtin import (
 )
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale, read_reason, read_score
-from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, as_text, text_of
 
 if TYPE_CHECKING:

@@ -5,9 +5,10 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
+from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe
-from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_text, one_reference
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, Self
 
 from pytest_evals.errors import EvalsError
+from pytest_evals.results.secrets import shortened
 
 if TYPE_CHECKING:
     from pytest_evals.results.records import Usage
@@ -91,7 +92,3 @@ def shown(value: object) -> str:
     if type(value) in (list, tuple, dict, set, bytes):
         return f"a {type(value).__name__}"
     return f"an object of type {type(value).__name__}"
-
-
-def shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[:longest] + "..."

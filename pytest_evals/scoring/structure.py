@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from pytest_evals.errors import DeclarationError
+from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe, digest
 from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
-from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import SEVERAL_REFERENCES, as_data
 
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
-from pytest_evals.scoring.score import Score, ScorerError, shortened, shown
+from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.structure import canonical, json_reference
 
 if TYPE_CHECKING:

@@ -264,9 +264,8 @@ class CaseRunner:
             return CaseRepr(result, item.plan.result.declaration)
         self._secrets.refresh()
         if isinstance(error, pytest.FixtureLookupError):
-            # Reversed, because an error's last line is the one that says what went wrong.
             lines = error.formatrepr().errorstring.splitlines()
-            text = "\n".join(line.strip() for line in reversed(lines))
+            text = "\n".join(line.strip() for line in lines)
         else:
             text = format_error(error)
         return printable(Snapshot(self._secrets).text(text))

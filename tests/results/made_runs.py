@@ -6,6 +6,7 @@ from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Ga
 from pytest_evals.results.verdict import conclude
 
 STATUS = {"P": "passed", "F": "failed", "E": "errored", "U": "undecided", "S": "skipped"}
+TRACEBACK = 'Traceback:\n  File "a.py", line 1, in f\nValueError: down'
 
 
 def _outcome(letter):
@@ -14,7 +15,7 @@ def _outcome(letter):
         "output": {"P": "right", "F": "wrong"}.get(letter),
         "scores": {"P": {"exact": 1.0}, "F": {"exact": 0.0}}.get(letter, {}),
         "reasons": {},
-        "error": "Traceback:\n  ...\nValueError: down" if letter == "E" else None,
+        "error": TRACEBACK if letter == "E" else None,
         "errored_in": "target" if letter == "E" else None,
         "latency": 0.1 if letter in "PF" else None,
         "duration": 0.1,

@@ -15,7 +15,7 @@ function caseDetail(shown) {
     shown.before && sinceBaseline(shown),
     shown.trials ? trials(shown) : outcome(shown, shown.expected),
     shown.captured && part("Printed and logged", block(shown.captured, "code")),
-    shown.command && part("Run it again", copyable(shown.command, "Copy command")),
+    shown.command && part("Run it again, from pytest's rootdir", copyable(shown.command, "Copy command")),
     part("Link to this case", copyable(link, "Copy link")),
   ];
 }
