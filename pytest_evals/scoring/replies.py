@@ -14,6 +14,7 @@ Scale: TypeAlias = tuple[float, float]
 _LONGEST_STATEMENT = 120
 # Keys with which a judge says that it used a scale of its own.
 _TOP_OF_SCALE = ("max", "maximum", "max_score", "out_of")
+_SCALE_KEYS = ("scale", "range")
 _MARKDOWN = str.maketrans("*_`", "   ")
 _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|grade)"
@@ -28,6 +29,13 @@ _STATEMENT = rf"""
     (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
     (?:[ ]?\.)?
 """
+# Anywhere in the reasoning. One in quotes, or a part such as "Tone score: 1", is no rival.
+_PASSING_SCORE = rf"""
+    (?: (?<![a-z][ ]) (?<![a-z"'“‘]) (?:score|rating|grade) [ ]?[:=][ ]? )
+    (?P<number>{_NUMBER}) (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
+"""
+_RANGE = rf"({_NUMBER})(?: to | ?[-–] ?|, ?)({_NUMBER})"
+_NAMED_SCALE = rf"scale (?:of|from) {_RANGE}"
 
 
 def read_score(reply: Any, scale: Scale) -> float | None:
@@ -75,7 +83,10 @@ def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
 def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
     scores = [value for key, value in members.items() if key.lower() == "score"]
     tops = [value for key, value in members.items() if key.lower() in _TOP_OF_SCALE]
+    named = [text_of(value) for key, value in members.items() if key.lower() in _SCALE_KEYS]
     if len(scores) != 1 or any(top != scale[1] for top in tops):
+        return None
+    if any(_ranges(_RANGE, text[:_LONGEST_STATEMENT]) != {scale} for text in named):
         return None
     if isinstance(scores[0], str):
         return _value(_statement(_plain(scores[0])), scale)
@@ -100,9 +111,21 @@ def _from_lines(lines: list[str], scale: Scale) -> float | None:
         statement = _closing_sentence(last)
         earlier.append(last)
     value = _value(statement, scale)
-    if statement is not None and statement["final"]:
+    if statement is None or _is_on_another_scale(statement, earlier, scale):
+        return None
+    # A final score settles earlier ones, unless it may be a quotation.
+    if statement["final"] and not (earlier and earlier[-1].endswith(":")):
         return value
     return _unless_contradicted(value, earlier, scale)
+
+
+def _is_on_another_scale(statement: re.Match[str], earlier: list[str], scale: Scale) -> bool:
+    named = {found for line in earlier for found in _ranges(_NAMED_SCALE, line)}
+    return bool(named - {scale}) and not (statement["out_of"] or statement["low"])
+
+
+def _ranges(pattern: str, text: str) -> set[Scale]:
+    return {(float(low), float(high)) for low, high in re.findall(pattern, text, re.IGNORECASE)}
 
 
 def _closing_sentence(line: str) -> re.Match[str] | None:
@@ -130,6 +153,9 @@ def _unless_contradicted(value: float | None, earlier: list[str], scale: Scale) 
         statement = _score_line(line, previous) or _opening_sentence(line)
         if statement is not None and _value(statement, scale) != value:
             return None
+        for passing in re.finditer(_PASSING_SCORE, line, re.VERBOSE | re.IGNORECASE):
+            if _value(passing, scale) != value:
+                return None
     return value
 
 
@@ -150,7 +176,10 @@ def _statement_pattern() -> re.Pattern[str]:
 def _value(statement: re.Match[str] | None, scale: Scale) -> float | None:
     if statement is None:
         return None
-    if statement["low"] and (float(statement["low"]), float(statement["high"])) != scale:
+    if (
+        statement.groupdict().get("low")
+        and (float(statement["low"]), float(statement["high"])) != scale
+    ):
         return None
     if statement["out_of"] and float(statement["out_of"]) != scale[1]:
         scale = (0, float(statement["out_of"]))
