@@ -58,7 +58,7 @@ def _change_since(earlier: Run, run: Run) -> str | None:
         return "the code has changed since (it ran at another git commit)"
     if before and now:
         datasets = {result.dataset_file for result in (*earlier.evals, *run.evals)}
-        differing = {path for path, _ in before.changes.items() ^ now.changes.items()} - datasets
+        differing = before.differing_files(now) - datasets
         if differing:
             return f"the code has changed since ({', '.join(sorted(differing)[:5])})"
     by_key = {result.key: result for result in earlier.evals}

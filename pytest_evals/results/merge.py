@@ -83,6 +83,8 @@ def _check_alike(first: Run, other: Run) -> None:
 def _difference(first: Run, other: Run) -> str | None:
     if first.git and other.git and first.git.commit != other.git.commit:
         return "ran on different commits"
+    if first.git and other.git and (files := first.git.differing_files(other.git)):
+        return f"ran on different versions of {min(files)}"
     theirs = {result.key: result for result in other.evals}
     if unshared := theirs.keys() ^ {result.key for result in first.evals}:
         return f"ran different evals: only one has {min(unshared)}"

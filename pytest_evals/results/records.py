@@ -245,6 +245,9 @@ class GitState(Struct, omit_defaults=True):
     # Hash of each changed tracked file and each untracked Python file, by path.
     changes: dict[str, str] = {}
 
+    def differing_files(self, other: "GitState") -> set[str]:
+        return {path for path, _ in self.changes.items() ^ other.changes.items()}
+
 
 class Run(Struct, kw_only=True, omit_defaults=True):
     """Everything one `pytest --evals` or `evaluate()` produced."""

@@ -181,6 +181,7 @@ def test_merge_loads_metric_hooks(command):
         (lambda shard: setattr(shard, "shard", (1, 2)), "1/2 is repeated"),
         (lambda shard: setattr(shard, "shard", (2, 3)), "different splits"),
         (lambda shard: setattr(shard.git, "commit", "def"), "different commits"),
+        (lambda shard: shard.git.changes.update({"agent.py": "1"}), "versions of agent.py"),
         (lambda shard: shard.evals.clear(), "different evals"),
         (lambda shard: setattr(shard.evals[0].declaration, "threshold", 0.5), "threshold"),
         (lambda shard: setattr(shard.evals[0], "available", 5), "5 and 4 cases"),
