@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from numbers import Number
+from operator import is_
 from typing import Any
 
 from pytest_evals.agents.run import AgentRun
@@ -20,6 +21,7 @@ _RECORD_SIGNS = (
 )
 # A dict with none of these keys is no SDK's result.
 _RESULT_KEYS = ("messages", "object", "role", "__interrupt__")
+_SEARCHED_LEVELS = 4
 
 
 class UnreadableResult(EvalsError):
@@ -33,7 +35,7 @@ def read_result(value: object) -> AgentRun | None:
     if isinstance(value, AgentRun):
         return _with_answer_read(value)
     if isinstance(value, dict) and value.keys().isdisjoint(_RESULT_KEYS):
-        return None
+        return _with_answers_inside(value)
     # By exact type, as a named tuple may be a run.
     if (type(value) is list or type(value) is tuple) and (not value or type(value[0]) in _PLAIN):
         return None
@@ -49,7 +51,34 @@ def read_result(value: object) -> AgentRun | None:
     sample = value[0] if isinstance(value, list | tuple) and value else value
     if sdks.is_internal(sample) or not _is_value(value):
         raise UnreadableResult(_how_to_unwrap(sample if _is_value(value) else value))
-    return None
+    return _with_answers_inside(value) if isinstance(value, dict) else None
+
+
+def _with_answers_inside(value: dict[Any, Any]) -> AgentRun | None:
+    """In `{"answer": message}`, the message's ids and metadata are no part of the answer."""
+    answers = _answers(value, _SEARCHED_LEVELS)
+    return None if answers is value else AgentRun(answers)
+
+
+def _answers(value: Any, levels: int) -> Any:
+    """The value with each SDK message or result as its answer; the same object if it has none."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, dict) or type(value) is list:
+        parts = value.values() if isinstance(value, dict) else value
+        if not levels or _PLAIN.issuperset(map(type, parts)):
+            return value
+        answers = [_answers(part, levels - 1) for part in parts]
+        if all(map(is_, answers, parts)):
+            return value
+        return dict(zip(value, answers, strict=True)) if isinstance(value, dict) else answers
+    from pytest_evals.agents import sdks
+
+    if not sdks.is_internal(value):
+        return value
+    if (run := sdks.read(value)) is not None and run.error is None:
+        return run.output
+    return value.content if has(value, "content") else value
 
 
 def _with_answer_read(run: AgentRun) -> AgentRun:

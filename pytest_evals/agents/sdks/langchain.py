@@ -7,6 +7,7 @@ from typing import Any
 from pytest_evals.agents.recording import watching
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.conversation import last_turn, text_of
+from pytest_evals.agents.sdks.langchain_parts import has_sync_only_part
 from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import Target, cannot_run, labelled
 from pytest_evals.agents.trace import Trace
@@ -33,10 +34,9 @@ def target(runnable: Any) -> Target | None:
     if isinstance(runnable, type) or not has(runnable, "invoke", "ainvoke", "with_config"):
         return None
     graph = _graph_in(runnable)
-    sync_only = False
+    sync_only = has_sync_only_part(runnable)
 
-    async def attempt(invoke: Callable[..., Any], input: Any) -> Any:
-        observer = _observer_class()()
+    async def attempt(invoke: Callable[..., Any], input: Any, observer: Any) -> Any:
         config: dict[str, Any] = {"callbacks": [observer]}
         if graph is not None and graph.checkpointer:
             from uuid import uuid4
@@ -56,14 +56,20 @@ def target(runnable: Any) -> Target | None:
         if graph is not None:
             input = _as_state(graph, input)
         if not sync_only:
+            observer = _observer_class()()
             try:
-                return await attempt(runnable.ainvoke, input)
+                return await attempt(runnable.ainvoke, input, observer)
             except NotImplementedError as error:
-                # Middleware, tools and checkpointers may have no async form.
                 if "async" not in str(error).lower():
                     raise
+                # A checkpointer says so at once. Any later, starting again would repeat work.
+                if observer.has_worked or observer.trace.steps:
+                    raise cannot_run(
+                        f"A part of the runnable has no async form ({error})",
+                        "runnable.invoke(question)",
+                    ) from None
                 sync_only = True
-        return await attempt(partial(to_thread, runnable.invoke), input)
+        return await attempt(partial(to_thread, runnable.invoke), input, _observer_class()())
 
     kind, name = type(runnable).__name__ if graph is None else "LangGraph", tag(runnable, "name")
     return Target(call, True, labelled(kind, name != kind and name, _model_name(runnable)))
@@ -190,10 +196,14 @@ def _observer_class() -> Any:
 
     class Observer(BaseCallbackHandler):
         run_inline = True
+        has_worked = False
 
         def __init__(self) -> None:
             self.trace = Trace()
             self.usages: list[object] = []
+
+        def on_chain_end(self, outputs: Any, **_: Any) -> None:
+            self.has_worked = True
 
         def on_llm_end(self, response: Any, **_: Any) -> None:
             reply = response.generations[0][0]

@@ -1,5 +1,6 @@
 """Fitted scikit-learn estimators and pipelines, which take a table where we have one row."""
 
+import math
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -56,7 +57,9 @@ def _frame(row: Any, names: list[str]) -> Any:
         if missing := [name for name in names if name not in row]:
             raise EvalsError(f"The input lacks features that the model was fitted on: {missing}.")
         row = [row[name] for name in names]
-    return pandas.DataFrame([[row] if isinstance(row, str | Number) else list(row)], columns=names)
+    cells = [row] if isinstance(row, str | Number) else list(row)
+    # In a frame of one row, None would stay an object, which imputers do not take for missing.
+    return pandas.DataFrame([[math.nan if cell is None else cell for cell in cells]], columns=names)
 
 
 def _check_order(keys: list[Any], first: list[Any]) -> None:
