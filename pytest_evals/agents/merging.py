@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from pytest_evals.agents.run import AgentRun, Conversation
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.results.records import Step
 
@@ -23,6 +24,16 @@ def merge_steps(recorded: list[Step], returned: list[Step]) -> list[Step]:
     before[after_last_twin] = loose
     ordered = [step for at, own in enumerate(merged) for step in (*before.pop(at, ()), own)]
     return ordered + before.get(len(merged), [])
+
+
+def without_history(recorded: list[Step], run: Conversation) -> AgentRun:
+    """Where responses were recorded, turns before them and the last question were only given."""
+    twins = _twins(recorded, run.steps)
+    turns = [at for at in twins.values() if run.steps[at]["type"] == "model"]
+    if not turns or not run.earlier_steps:
+        return run
+    steps = run.steps[min(run.earlier_steps, *twins.values()) :]
+    return AgentRun.exactly(run.output, tool_names(steps), steps)
 
 
 def merge_tools(steps: list[Step], declared: list[str]) -> list[str]:

@@ -8,9 +8,16 @@ from contextvars import ContextVar
 from typing import Any, Self
 from weakref import WeakSet
 
-from pytest_evals.agents.merging import is_answered, merge_steps, merge_tools, same_call
+from pytest_evals.agents.merging import (
+    is_answered,
+    merge_steps,
+    merge_tools,
+    same_call,
+    without_history,
+)
 from pytest_evals.agents.results import read_result
-from pytest_evals.agents.run import AgentRun, error_text
+from pytest_evals.agents.run import AgentRun, Conversation, error_text
+from pytest_evals.agents.shapes import field
 from pytest_evals.agents.steps import as_step, tool_name, tool_names, tools_shown
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.errors import EvalsError
@@ -46,6 +53,10 @@ class Recording:
         self._progress = None
         self._steps: list[Step] = []
         self._usages: list[Usage | None] = []
+        # Usage objects as the SDK gave them.
+        self._reported: list[object] = []
+        # The tokens of each call of a built-in judge.
+        self.judged: list[Usage | None] = []
         # Calls that a recorded response asked for, whose results may be recorded next.
         self._asked: list[Step] = []
 
@@ -84,19 +95,30 @@ class Recording:
     def usage(self) -> Usage | None:
         return self.merged(AgentRun(None)).usage if self._usages or self._progress else None
 
-    def merged(self, run: AgentRun) -> AgentRun:
-        """The run with what was recorded; the same object if nothing was."""
+    def merged(self, run: AgentRun, result: object = None) -> AgentRun:
+        """The run, read from `result`, with what was recorded; the same object if nothing was."""
         if (progress := self._progress) is not None:
             run = _with_observed(run, progress())
         if not self._steps and not self._usages:
             return run
         recorded = self._steps.copy()
+        if isinstance(run, Conversation):
+            run = without_history(recorded, run)
+        is_new = self._is_another_call(result)
         steps = merge_steps(recorded, run.steps)
         tools = run.tools_used
         if tools is not None or tools_shown(recorded) is not None:
             tools = merge_tools(steps, tools or [])
-        usage = self._total(run.usage, has_further_turns=0 < _turns(recorded) < _turns(steps))
+        usage = self._total(run.usage, is_new or 0 < _turns(recorded) < _turns(steps))
         return AgentRun.exactly(run.output, tools, steps, usage, run.error)
+
+    def _is_another_call(self, result: object) -> bool:
+        """Equal counts may be one call seen twice, but SDKs make a usage object for each call."""
+        usage = field(result, "usage")
+        alike = [one for one in self._reported if type(one) is type(usage)]
+        if not alike or not hasattr(usage, "model_dump"):
+            return False
+        return all(one is not usage for one in alike)
 
     def _total(self, returned: Usage | None, has_further_turns: bool) -> Usage | None:
         recorded = total_usage(self._usages)
@@ -138,10 +160,19 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
+        recording._reported.append(field(step, "usage"))
     elif fields or step is not None:
         recording._add(_described(step, fields))
     if usage is not None:
         recording._usages.append(read_usage(usage))
+        recording._reported.append(usage)
+
+
+def record_judgement(usage: Usage | None) -> bool:
+    """Count a judge's call, whatever becomes of its score. False outside a case."""
+    if (recording := _current.get()) is not None:
+        recording.judged.append(usage)
+    return recording is not None
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """What an agent did for one input, in the same form for every SDK."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage
@@ -47,7 +47,7 @@ class AgentRun:
         steps: list[Step],
         usage: Usage | None = None,
         error: str | None = None,
-    ) -> "AgentRun":
+    ) -> Self:
         """A run from parts that are in our form already, as stored ones are.
 
         Nothing is derived, so tools that were unknown stay unknown.
@@ -69,6 +69,14 @@ class AgentRun:
             f"AgentRun({self.output!r}, tools_used={self.tools_used!r}, steps={self.steps!r}, "
             f"usage={self.usage!r}, error={self.error!r})"
         )
+
+
+class Conversation(AgentRun):
+    """The run of a list of chat messages, which may open with history or examples."""
+
+    __slots__ = ("earlier_steps",)
+    # How many steps come before the last question.
+    earlier_steps: int
 
 
 def error_text(error: object) -> str:

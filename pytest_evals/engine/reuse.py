@@ -50,7 +50,7 @@ def _same_input(work: Work, stored: CaseResult) -> bool:
 
 def _resume(work: Work, index: int, stored: Trial | None) -> None:
     if stored and stored.status != "errored":
-        work.trials.append(replace(stored, reused=True))
+        work.reuse(stored)
     elif stored and stored.errored_in == "scorer" and _can_finish_scoring(work, stored):
         work.todo.append((index, _unscored(stored) if work.plan.own_score else stored))
     else:
@@ -78,7 +78,7 @@ def _rescore(work: Work, index: int, stored: Trial | None) -> None:
             without_output("errored", trial=index, error=reason, errored_in="target")
         )
     elif stored.latency is None or stored.errored_in in ("target", "fixture"):
-        work.trials.append(replace(stored, reused=True))
+        work.reuse(stored)
     else:
         work.todo.append((index, _unscored(stored)))
 

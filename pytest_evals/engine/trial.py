@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, read_result
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.usage import total_usage
 from pytest_evals.declare.case import Case
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
@@ -19,7 +20,7 @@ from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
 from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Stage, Trial
+from pytest_evals.results.records import CaseResult, Stage, Trial, Usage
 from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import Score, score_value
@@ -34,6 +35,9 @@ class TrialRun:
     _stage: Stage = "target"
     # The target's, until it has returned.
     _recording: Recording | None = None
+    _judging: Recording | None = None
+    # The tokens that users' own judges gave with their scores.
+    _own_judges: tuple[Usage | None, ...] = ()
 
     def __init__(self, work: Work, index: int, stored: Trial | None) -> None:
         self.work = work
@@ -51,14 +55,14 @@ class TrialRun:
             output, run = self._restore(self.stored) if self.stored else await self._predict()
             self._stage = "scorer"
             # A judge's own steps are no part of the case's trace.
-            with Recording() as judging:
+            with Recording() as self._judging:
                 await (self._call_score(output) if self.plan.own_score else self._call_scorers(run))
-            if record.judge_replies and record.judge_usage is None:
-                record.judge_usage = judging.usage
             if record.error is None:
                 self._decide()
         except BaseException as error:
             self._end_with(error)
+        if (judging := self._judging) is not None:
+            self._count_judges(judging)
         record.duration += attempts.elapsed()
         record.retries = attempts.retries
         return record
@@ -97,7 +101,7 @@ class TrialRun:
                 raise
             read = None
         returned = read or AgentRun(output)
-        run, self._recording = recording.merged(returned), None
+        run, self._recording = recording.merged(returned, output), None
         is_agent_run = read is not None or run is not returned
         self._keep(run, is_agent_run)
         if self.plan.own_score and is_agent_run and output is not run:
@@ -128,9 +132,8 @@ class TrialRun:
         if changes:
             record.retyped = "retyped" in changes
             record.altered = tuple(sorted(changes - {"retyped"}))
-        if record.usage and (price := self.plan.options.price):
-            spent = record.usage.input_tokens * price[0] + record.usage.output_tokens * price[1]
-            record.cost_usd = spent / 1e6
+        if record.usage:
+            record.cost_usd = self.work.cost(record.usage)
 
     def _restore(self, stored: Trial) -> tuple[Any, AgentRun]:
         record = self.record
@@ -221,8 +224,18 @@ class TrialRun:
             record.judge_replies = {**(record.judge_replies or {}), name: self._text(value.reply)}
         if value.unreadable:
             record.unreadable += (name,)
-        if usage := value.usage:
-            record.judge_usage = record.judge_usage + usage if record.judge_usage else usage
+        if (value.usage or value.reply is not None) and not value.is_counted:
+            self._own_judges += (value.usage,)
+
+    def _count_judges(self, judging: Recording) -> None:
+        """One call of unknown size makes the total unknown."""
+        spent = judging.judged.copy()
+        if (recorded := judging.usage) or self._own_judges:
+            spent.append(total_usage(self._own_judges) or recorded)
+        if spent:
+            if (stored := self.stored) and (stored.judge_usage or stored.judge_replies):
+                spent.append(stored.judge_usage)
+            self.record.judge_usage = total_usage(spent)
 
     def _decide(self) -> None:
         record = self.record

@@ -66,6 +66,15 @@ class Work:
             groups=case.groups,
         )
 
+    def cost(self, usage: Usage | None) -> float | None:
+        if usage is None or (price := self.plan.options.price) is None:
+            return None
+        return (usage.input_tokens * price[0] + usage.output_tokens * price[1]) / 1e6
+
+    def reuse(self, stored: Trial) -> None:
+        """Take a stored trial as it is, but at today's price."""
+        self.trials.append(replace(stored, reused=True, cost_usd=self.cost(stored.usage)))
+
     def as_case(self, trial: Trial) -> CaseResult:
         return replace(self.blank(trial.status), **as_fields(trial))
 

@@ -78,14 +78,15 @@ def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None
 def _missed_by_unscored(result: EvalResult, bound: MetricBound) -> str | None:
     name, cases = bound.metric, counted_cases(result)
     trials = [trial for case in cases for trial in case.all_trials]
-    unscored = sum(lost_score(trial, name) for trial in trials)
+    unscored = sum(_is_unknown(trial, name) for trial in trials)
     if not unscored:
         return None
     unit = "trials" if result.declaration.repeats > 1 else "cases"
+    kind = "unscored or unreadable" if result.unreadable else "unscored"
     for worst in (0, 1):
         means = [mean for case in cases if (mean := _mean_with(case, name, worst)) is not None]
         if reason := miss(bound, {name: math.fsum(means) / len(means)}):
-            return f"{reason}, counting {unscored:,} of {len(trials):,} unscored {unit} as {worst}"
+            return f"{reason}, counting {unscored:,} of {len(trials):,} {kind} {unit} as {worst}"
     return None
 
 
@@ -95,9 +96,14 @@ def lost_score(trial: Trial, name: str) -> bool:
     return lost and name not in trial.scores
 
 
+def _is_unknown(trial: Trial, name: str) -> bool:
+    """The 0 of a judge's unreadable reply would help a mean under a maximum."""
+    return lost_score(trial, name) or name in trial.unreadable
+
+
 def _mean_with(case: CaseResult, name: str, stand_in: float) -> float | None:
     values = [
-        trial.scores.get(name, stand_in)
+        max(trial.scores.get(name, 0), stand_in if _is_unknown(trial, name) else 0)
         for trial in case.all_trials
         if name in trial.scores or lost_score(trial, name)
     ]

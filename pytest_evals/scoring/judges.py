@@ -201,15 +201,22 @@ def _consult(target: "Target", prompt: str) -> Any:
         with recording.aside():
             while isinstance(result, Awaitable):
                 result = await result
-        return recording.merged(as_run(result))
+        return recording.merged(as_run(result), result)
 
     with recording.aside():
         result = target.call(prompt)
-    return finish(result) if isinstance(result, Awaitable) else recording.merged(as_run(result))
+    return (
+        finish(result)
+        if isinstance(result, Awaitable)
+        else recording.merged(as_run(result), result)
+    )
 
 
 def _ask(target: "Target", prompt: str, scale: Scale) -> Calls:
+    from pytest_evals.agents.recording import record_judgement
+
     run = yield _consult(target, prompt)
+    is_counted = record_judgement(run.usage)
     if run.error is not None:
         raise ScorerError(f"The judge reported an error: {run.error}")
     reply = as_data(run.output)
@@ -217,5 +224,8 @@ def _ask(target: "Target", prompt: str, scale: Scale) -> Calls:
     value = read_score(reply, scale)
     if value is None:
         reason = f"unreadable reply, not one score from {scale[0]} to {scale[1]}: {shown(raw)}"
-        return Score(0, reason, reply=raw, unreadable=True, usage=run.usage)
-    return Score(value, shortened(read_reason(reply), 1000), reply=raw, usage=run.usage)
+    else:
+        reason = shortened(read_reason(reply), 1000)
+    score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
+    score.is_counted = is_counted
+    return score

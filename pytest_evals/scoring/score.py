@@ -25,6 +25,8 @@ class Score(float):
     reply: str | None
     unreadable: bool
     usage: "Usage | None"
+    # The case has counted these tokens already.
+    is_counted = False
 
     def __new__(
         cls,

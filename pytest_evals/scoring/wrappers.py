@@ -75,13 +75,15 @@ def _with_judgements(best: Any, judged: list[Score]) -> Score:
     reason = getattr(best, "reason", "")
     if unread is not None and unread is not best:
         reason = f"{reason} For another reference: {unread.reason}".lstrip()
-    return Score(
+    score = Score(
         best,
         reason,
         reply=getattr(source, "reply", None),
         unreadable=unread is not None,
         usage=_total_usage(judged),
     )
+    score.is_counted = all(one.is_counted for one in judged)
+    return score
 
 
 def _total_usage(judged: list[Score]) -> "Usage | None":

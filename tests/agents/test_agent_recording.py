@@ -86,6 +86,15 @@ def test_a_hand_written_loop_counts_each_turn_once(last_is_recorded):
     assert merged == AgentRun("Done", ["find"], WHOLE_LOOP, Usage(30, 3))
 
 
+def test_examples_in_the_prompt_are_not_turns_of_a_recorded_loop():
+    examples = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    messages = [*examples, {"role": "user", "content": "Go"}, ANSWERS["choices"][0]["message"]]
+    with Recording() as recording:
+        record_step(ANSWERS)
+    merged = recording.merged(read_result(messages))
+    assert merged == AgentRun("Done", [], WHOLE_LOOP[-1:], Usage(20, 2))
+
+
 def test_two_turns_of_equal_size_both_count():
     with Recording() as recording:
         record_step(reply="First", usage=Usage(20, 2))

@@ -322,3 +322,62 @@ def test_a_loop_per_call_gets_advice():
             errors.append(error)
     assert errors
     assert all("await agent.run" in advice(error) for error in errors)
+
+
+def test_a_sync_only_part_costs_no_second_call(run):
+    from langchain.agents.middleware import wrap_tool_call
+
+    asked = []
+    passes_on = wrap_tool_call(lambda request, handler: handler(request), name="passes_on")
+    agent = sdk_agents.langgraph("tools", middleware=[passes_on])
+    watched = agent.with_listeners(on_start=lambda _: asked.append(1))
+    assert (run(watched).usage, asked) == (BOTH_TURNS, [1])
+
+
+def test_a_graph_is_not_started_again_once_it_has_worked(run):
+    from langchain_core.runnables import RunnableLambda
+
+    async def refuse(_):
+        raise NotImplementedError("no async here")
+
+    refunds = []
+    with pytest.raises(EvalsError, match=r"no async form(.|\n)*invoke\(question\)"):
+        run(RunnableLambda(refunds.append) | RunnableLambda(str, refuse))
+    assert len(refunds) == 1
+
+
+def test_a_message_inside_a_dict_is_its_text(run):
+    from langchain_core.runnables import RunnableParallel
+
+    model = sdk_agents.chat_model("inside")
+    assert run(RunnableParallel(answer=model)).output == {"answer": run(model).output}
+
+
+def test_equal_samples_each_count():
+    from openai import OpenAI
+
+    client = OpenAI()
+    messages = [{"role": "user", "content": "case 3"}]
+    *others, last = (
+        client.chat.completions.create(model="votes", messages=messages) for _ in "abc"
+    )
+    totals = []
+    for recorded in (others, [*others, last]):
+        with Recording() as recording:
+            for response in recorded:
+                record_step(usage=response.usage)
+        totals.append(recording.merged(read_result(last), last).usage.input_tokens)
+    assert totals == [3 * last.usage.prompt_tokens] * 2
+
+
+def test_a_missing_category_is_imputed_as_in_a_whole_frame():
+    import pandas
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+    from sklearn.tree import DecisionTreeClassifier
+
+    plans = pandas.DataFrame({"plan": ["a", "a", "b", float("nan")]})
+    steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(), DecisionTreeClassifier()
+    fitted = make_pipeline(*steps).fit(plans, [1, 1, 0, 1])
+    assert resolve_target(fitted).call({"plan": None}) == 1

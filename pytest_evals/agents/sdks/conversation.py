@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.run import AgentRun, Conversation
 from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage
@@ -18,7 +18,16 @@ def read(value: object) -> AgentRun | None:
     if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in value):
         return None
     trace = follow(value)
-    return trace.run(trace.answer)
+    asked = max((at for at, item in enumerate(value) if _is_question(item)), default=0)
+    run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps)
+    run.earlier_steps = len(follow(value[:asked]).steps)
+    return run
+
+
+def _is_question(item: object) -> bool:
+    """Anthropic's tool results are the user's messages too."""
+    kinds = (tag(block, "type") or "" for block in listed(item, "content"))
+    return tag(item, "role") == "user" and not any(kind.endswith("tool_result") for kind in kinds)
 
 
 def last_turn(trace: Trace, usage: object, parsed: object = None, error: Any = None) -> AgentRun:
