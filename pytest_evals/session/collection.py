@@ -61,7 +61,7 @@ class Collection:
 
     def _eval_file(self, path: Path, parent: pytest.Collector, *, holds_tests: bool) -> EvalFile:
         node = EvalFile.from_parent(parent, path=path)
-        node.collection, node.holds_tests = self, holds_tests
+        node.holds_tests = holds_tests
         return node
 
     @pytest.hookimpl(tryfirst=True)
@@ -82,6 +82,7 @@ class Collection:
     def plans_of(self, node: EvalClass) -> list[Plan]:
         # pytest collects a class once for each argument that names it.
         if node.nodeid not in self._plans:
+            self.siblings.check(node.path)
             root = self._flags.settings.root
             plans = make_plans(node.obj, self._flags.overrides, root, self._secrets)
             for plan in plans:

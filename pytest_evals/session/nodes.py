@@ -20,17 +20,8 @@ if TYPE_CHECKING:
 
 
 class EvalFile(pytest.Module):
-    collection: "Collection"
     # In a file that pytest would not have looked at, `test_set()` is a dataset, not a test.
     holds_tests = False
-
-    def _getobj(self) -> Any:
-        self.setup()
-        return super()._getobj()  # type: ignore[no-untyped-call]
-
-    def setup(self) -> None:
-        if self.config.getoption("importmode") != "importlib":
-            self.collection.siblings.prefer(self.path.parent)
 
     def istestfunction(self, obj: object, name: str) -> bool:
         return self.holds_tests and super().istestfunction(obj, name)

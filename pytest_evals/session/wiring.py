@@ -32,6 +32,8 @@ def install(config: pytest.Config) -> None:
     register = config.pluginmanager.register
     collection = Collection(config, flags, secrets)
     register(collection, "evals-collection")
+    if config.getoption("importmode") != "importlib":
+        register(collection.siblings, "evals-siblings")
     register(TidyReports(config), "evals-tidy")
     if is_worker:
         from pytest_evals.session.worker import ControllerLink

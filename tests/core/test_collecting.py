@@ -185,3 +185,49 @@ def test_in_process_runs_do_not_disturb_each_other(sandbox):
         """,
     )
     assert sandbox.pytest("-p", "pytester").code == 0
+
+
+@pytest.fixture
+def two_agents(sandbox):
+    for folder in "ab":
+        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
+    return sandbox
+
+
+NAMED = """
+    class Named(Base):
+        class Meta:
+            dataset = [dict(id=1, input=1, answer=Path(__file__).parent.name)]
+        def predict(self, case%s):
+            return agent.NAME
+"""
+
+
+@pytest.mark.parametrize("file", ["evals.py", "test_named.py"])
+def test_another_folders_test_does_not_lend_its_module(two_agents, workers, file):
+    for folder, name in (("a", "test_it.py"), ("c", "test_late.py")):
+        two_agents.write(f"{folder}/agent.py", f"NAME = {folder!r}")
+        test = f"import agent\ndef test_it(): assert __import__('agent').NAME == {folder!r}"
+        two_agents.write(f"{folder}/{name}", test)
+    two_agents.evals("\n    import agent" + NAMED % "", f"b/{file}")
+    code, text = two_agents.run(*workers)
+    assert (code, "3 passed" in text) == (0, True)
+
+
+def test_each_conftest_gets_its_own_folders_module_or_is_refused(two_agents):
+    fixture = "import pytest, agent as own\n@pytest.fixture\ndef agent(): return own"
+    for folder in "ab":
+        two_agents.write(f"{folder}/conftest.py", fixture)
+        two_agents.evals(NAMED % ", agent", f"{folder}/evals.py")
+    assert two_agents.run().code == 0
+    code, text = two_agents.run("a", "b")
+    assert (code, "in place of its own" in text) == (2, True)
+
+
+def test_a_test_folder_named_like_the_package_does_not_import_it_twice(sandbox):
+    sandbox.write("app/__init__.py", "open('calls.log', 'a').write('imported ')")
+    sandbox.write("conftest.py", "import app")
+    sandbox.write("tests/app/test_inner.py", "import app\ndef test_it(): pass")
+    sandbox.write("tests/test_outer.py", "import app\ndef test_it(): pass")
+    sandbox.evals("class A(Base):\n    class Meta: target = int")
+    assert (sandbox.run().code, sandbox.take_calls()) == (0, ["imported"])
