@@ -4,21 +4,22 @@ import ast
 import functools
 import inspect
 import linecache
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from hashlib import blake2b
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 _PLAIN = (str, int, float, bool)
+_CODE_OPTIONS = frozenset({"target", "variants", "scorers"})
 
 
-def code_digest(parts: Iterable[Any]) -> str:
-    """Covers each part's own source, its constants and a partial's plain arguments.
+def code_digest(cls: type, parts: Iterable[Any]) -> str:
+    """Covers how an eval declares its parts, and each one's own source, constants and model.
 
-    What it calls in turn, and an instance's attributes, are left to git.
+    What a part calls in turn is left to git.
     """
-    texts = [text for part in parts for text in _texts(part)]
+    texts = [*_declarations(cls), *(text for part in parts for text in _texts(part))]
     return blake2b(ascii(texts).encode(), digest_size=8).hexdigest()
 
 
@@ -27,6 +28,8 @@ def _texts(part: Any) -> Iterator[object]:
         arguments = (*enumerate(part.args), *sorted(part.keywords.items()))
         yield [(name, value) for name, value in arguments if type(value) in _PLAIN]
         part = part.func
+    attributes = getattr(part, "__dict__", {})
+    yield [model for name in ("model", "model_name") if type(model := attributes.get(name)) is str]
     owner = part if isinstance(part, type) else type(part)
     for member in (part, *(getattr(owner, name, None) for name in ("__call__", "run", "predict"))):
         function = member.__func__ if inspect.ismethod(member) else member
@@ -47,9 +50,47 @@ def _constants(function: FunctionType) -> Iterator[str]:
     """How the plain globals that it reads, such as MODEL, are assigned. Values may be counters."""
     code, values = function.__code__, function.__globals__
     names = {name for name in code.co_names if type(values.get(name)) in _PLAIN}
-    source = "".join(linecache.getlines(code.co_filename)) if names else ""
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign):
-            assigned = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-            if names & assigned:
-                yield ast.dump(statement)
+    if names:
+        yield from map(ast.unparse, _assignments(_statements(code.co_filename), names))
+
+
+def _declarations(cls: type) -> Iterator[str]:
+    """Lines such as `target = Bot("large")`, and those that assign the globals in them."""
+    for owner in cls.__mro__:
+        if "Meta" not in vars(owner) or not (file := getattr(owner, "_file", None)):
+            continue
+        with suppress(SyntaxError):
+            scope = top = _statements(str(file))
+            for name in (*owner.__qualname__.replace(".<locals>", "").split("."), "Meta"):
+                bodies = [node.body for node in scope if _defines(node, name)]
+                scope = bodies[-1] if bodies else []
+            declared = _assignments(scope, _CODE_OPTIONS)
+            used = {name for statement in declared for name in _names(statement)}
+            yield from map(ast.unparse, declared + _assignments(top, used))
+
+
+def _defines(node: ast.stmt, name: str) -> TypeGuard[ast.ClassDef | ast.FunctionDef]:
+    return isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name
+
+
+def _statements(file: str) -> list[ast.stmt]:
+    return _parsed("".join(linecache.getlines(file)))
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(source: str) -> list[ast.stmt]:
+    return ast.parse(source).body
+
+
+def _assignments(statements: list[ast.stmt], names: Set[str]) -> list[ast.stmt]:
+    return [
+        statement
+        for statement in statements
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        and names & _names(statement, ast.Store)
+    ]
+
+
+def _names(statement: ast.stmt, use: type[ast.expr_context] = ast.Load) -> set[str]:
+    nodes = ast.walk(statement)
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}

@@ -50,7 +50,7 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
         description=text(inspect.cleandoc(cls.__doc__ or "")),
         node_id=f"{file}::{cls.__name__}",
         concurrency=plan.concurrency,
-        code_digest=code_digest(_users_code(plan)),
+        code_digest=code_digest(cls, _users_code(plan)),
         dataset_file=relative_name(dataset_file, root) if dataset_file else None,
     )
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_evals.engine.earlier import check_rescorable, run_to_resume, stored_durations
+from pytest_evals.engine.earlier import check_rescorable, stored_durations
 from pytest_evals.engine.progress import Tally
+from pytest_evals.engine.resuming import Resumption, resumption
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import StoreError
@@ -54,9 +55,11 @@ class RunRecorder:
         self.baseline = self.store.load(settings.baseline) if settings.baseline else None
         if self.baseline:
             check_comparable(self.baseline, [(one.result, one.ids) for one in selections])
-        self._stored: dict[str, list[CaseResult]] = {}
+        # By eval, results to resume and outputs to rescore.
+        self._resumed: dict[str, list[CaseResult]] = {}
+        self._outputs: dict[str, list[CaseResult]] = {}
         if settings.resume:
-            self._take_over(run_to_resume(self.store, run))
+            self._take_over(resumption(self.store, run))
         if settings.rescore:
             self._take_outputs(self.store.load(settings.rescore))
         self._durations: dict[str, dict[str, float]] = {}
@@ -66,36 +69,30 @@ class RunRecorder:
         self._began = time.monotonic()
         self._journal = self.store.begin(run)
         self.path: Path = self.store.journal_path(run)
-        if settings.resume:
-            # Copied first, so that this run can be killed and resumed in its turn.
-            for cases in self._stored.values():
-                for case in cases:
-                    self.spare(case)
+        # Copied first, so that this run can be killed and resumed in its turn.
+        for cases in self._resumed.values():
+            for case in cases:
+                self.spare(case)
 
-    def _take_over(self, earlier: Run) -> None:
-        self.run.resumed_from = earlier.uuid
-        for result in earlier.evals:
-            if result.key in self.evals:
-                ran = [case for case in result.cases if _was_run(case)]
-                self._stored[result.key] = result.spare + ran
+    def _take_over(self, found: Resumption) -> None:
+        self.run.resumed_from, *self.run.also_resumed = found.uuids
+        self._resumed = found.stored
+        if found.outputs:
+            self._take_outputs(found.outputs)
 
     def _take_outputs(self, earlier: Run) -> None:
         check_rescorable(earlier, self.run.evals)
         self.run.rescored_from = earlier.uuid
         for key, result in self.evals.items():
             if source := counterpart(earlier, result, self.run.evals):
-                self._stored[key] = source.spare + source.cases
+                self._outputs[key] = source.spare + source.cases
                 result.declaration.target = source.declaration.target
 
     def briefing(self, key: str, ids: Sequence[str], *, ordered: bool) -> Briefing:
         """For these cases. With `ordered` they will start in order, and need no durations."""
-        briefing = Briefing()
-        if self.run.resumed_from or self.run.rescored_from:
-            briefing.mode = "resume" if self.run.resumed_from else "rescore"
-            wanted = set(ids)
-            for case in self._stored.get(key, ()):
-                if case.id in wanted:
-                    briefing.stored.setdefault(case.id, []).append(case)
+        briefing = Briefing(resumed=_by_id(self._resumed.get(key), ids))
+        if self.run.rescored_from:
+            briefing.outputs = _by_id(self._outputs.get(key), ids)
         result = self.evals[key]
         if not ordered and result.selected * result.declaration.repeats > result.concurrency > 1:
             if key not in self._durations:
@@ -155,7 +152,7 @@ class RunRecorder:
         for key, result in self.evals.items():
             result.cases = list(self._recorded[key].values())
             if result.spare:
-                done = {case.id for case in self.results[key].values() if _was_run(case)}
+                done = {case.id for case in self.results[key].values() if case.was_run}
                 result.spare = [case for case in result.spare if case.id not in done]
                 result.unreached = len({case.id for case in result.spare})
         conclude(self.run, self.baseline, extra_metrics)
@@ -173,8 +170,13 @@ class RunRecorder:
         conclude(self.run)
 
 
-def _was_run(case: CaseResult) -> bool:
-    return case.status != "skipped" and case.errored_in != "fixture"
+def _by_id(cases: list[CaseResult] | None, ids: Sequence[str]) -> dict[str, list[CaseResult]]:
+    found: dict[str, list[CaseResult]] = {}
+    wanted = set(ids if cases else ())
+    for case in cases or ():
+        if case.id in wanted:
+            found.setdefault(case.id, []).append(case)
+    return found
 
 
 def _new_run(

@@ -1,6 +1,6 @@
 """What is left to do for a case, given the results that earlier runs and workers stored."""
 
-from typing import Literal
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +14,10 @@ from pytest_evals.scoring.builtin import Scorer
 class Briefing(msgspec.Struct):
     """What the run's recorder knows of an eval's cases, by case id."""
 
-    mode: Literal["fresh", "resume", "rescore"] = "fresh"
-    # From the run being resumed or rescored; later records override earlier ones.
-    stored: dict[str, list[CaseResult]] = {}
+    # From the runs being resumed; later records override earlier ones.
+    resumed: dict[str, list[CaseResult]] = {}
+    # From the run being rescored. Unless this is None, no target is called.
+    outputs: dict[str, list[CaseResult]] | None = None
     # Finished in this run by a worker that crashed before reporting them.
     finished: dict[str, CaseResult] = {}
     # In flight when a worker crashed. Run alone, they show which one was to blame.
@@ -27,31 +28,40 @@ class Briefing(msgspec.Struct):
 def assign(work: Work, briefing: Briefing) -> None:
     """Fill in the trials that are done already, and list the others as still to do."""
     repeats = range(work.plan.options.repeats)
-    if briefing.mode == "fresh":
+    if not briefing.resumed and briefing.outputs is None:
         work.todo = [(index, None) for index in repeats]
         return
-    is_resume = briefing.mode == "resume"
-    stored = {
-        trial.trial: as_trial(trial)
-        for case in briefing.stored.get(work.case.id, ())
-        if (case.row_digest == work.case.row_digest if is_resume else _same_input(work, case))
-        for trial in case.all_trials
-    }
-    if not is_resume and 0 in stored and stored[0].status == "skipped":
-        work.trials = [stored[0] for _ in repeats]
+    earlier = briefing.resumed.get(work.case.id, ())
+    resumed = _by_trial(case for case in earlier if case.row_digest == work.case.row_digest)
+    if briefing.outputs is None:
+        for index in repeats:
+            _resume(work, index, resumed.get(index))
+        return
+    earlier = briefing.outputs.get(work.case.id, ())
+    outputs = _by_trial(case for case in earlier if _same_input(work, case))
+    if 0 in outputs and outputs[0].status == "skipped":
+        work.trials = [outputs[0] for _ in repeats]
         return
     for index in repeats:
-        (_resume if is_resume else _rescore)(work, index, stored.get(index))
+        if (begun := resumed.get(index)) and begun.errored_in != "target":
+            # Its scorers had only the stored output the first time, too.
+            _resume(work, index, begun, is_scorable=True)
+        else:
+            _rescore(work, index, outputs.get(index))
+
+
+def _by_trial(cases: Iterable[CaseResult]) -> dict[int, Trial]:
+    return {trial.trial: as_trial(trial) for case in cases for trial in case.all_trials}
 
 
 def _same_input(work: Work, stored: CaseResult) -> bool:
     return bool(stored.input == Snapshot(work.secrets).value(work.case.input))
 
 
-def _resume(work: Work, index: int, stored: Trial | None) -> None:
+def _resume(work: Work, index: int, stored: Trial | None, *, is_scorable: bool = False) -> None:
     if stored and stored.status != "errored":
         work.reuse(stored)
-    elif stored and stored.errored_in == "scorer" and _can_finish_scoring(work, stored):
+    elif stored and (is_scorable or _can_finish_scoring(work, stored)):
         work.todo.append((index, _unscored(stored) if work.plan.own_score else stored))
     else:
         work.todo.append((index, None))
@@ -59,7 +69,7 @@ def _resume(work: Work, index: int, stored: Trial | None) -> None:
 
 def _can_finish_scoring(work: Work, stored: Trial) -> bool:
     """Whether the stored output scores as the real one would have."""
-    if stored.altered:
+    if stored.errored_in != "scorer" or stored.altered:
         return False
     if not stored.retyped:
         return True

@@ -94,6 +94,10 @@ class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
     def all_trials(self) -> list[Trial]:
         return self.trials or [self]
 
+    @property
+    def was_run(self) -> bool:
+        return self.status != "skipped" and self.errored_in != "fixture"
+
 
 class MetricBound(Struct, frozen=True, omit_defaults=True):
     """A gate on a metric or a scorer's mean."""
@@ -275,6 +279,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # Uuids of other runs.
     baseline: str | None = None
     resumed_from: str | None = None
+    # Earlier runs that supplied what the resumed one had not selected.
+    also_resumed: list[str] = []
     rescored_from: str | None = None
     merged_from: list[str] = []
 

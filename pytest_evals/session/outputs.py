@@ -15,8 +15,11 @@ from pytest_evals.results.files import write_run
 from pytest_evals.results.store import is_in_a_store
 
 _RUNS_IN_HISTORY = 200
-# How our JSON, CSV, HTML and Markdown begin. Any other file may yet turn out to be a dataset.
-_OURS = re.compile(rb'\{\s*"format":|\xef\xbb\xbf"file","eval",|\s*<!doctype html>|## \S+ Evals: ')
+# How our outputs begin. Any other file may yet turn out to be a dataset.
+_OURS = re.compile(
+    rb'\{\s*"format":|\xef\xbb\xbf"file","eval",|\s*<!doctype html>|## \S+ Evals: '
+    rb"|<\?xml[^>]*>\s*<testsuite"
+)
 
 
 class Outputs:
@@ -29,6 +32,8 @@ class Outputs:
 
         kinds = ("json", "html", "markdown", "csv")
         self._paths = {kind: path for kind in kinds if (path := path_of(kind))}
+        junit = config.getoption("xmlpath", None)
+        self._junit = [here / os.path.expanduser(os.path.expandvars(junit))] if junit else []
         taken = {f"--eval-{flag}'s file": path_of(flag) for flag in ("baseline", "rescore")}
         for kind, path in self._paths.items():
             if path.is_dir() or path.suffix == ".py" or path.name == "-" or is_in_a_store(path):
@@ -38,7 +43,7 @@ class Outputs:
 
     def clear_earlier_runs(self) -> None:
         """Remove their files, which a run that is killed or refused would leave as its own."""
-        self._remove(filter(_is_ours, self._paths.values()))
+        self._remove(filter(_is_ours, (*self._paths.values(), *self._junit)))
 
     def clear_all(self, datasets: Mapping[str, Path | None]) -> None:
         for kind, path in self._paths.items():

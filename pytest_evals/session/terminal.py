@@ -68,7 +68,7 @@ class Terminal:
         # Line by line: pytest escapes the whole of a text that the terminal cannot encode.
         for line in text.splitlines():
             terminal.write_line(line)
-        if recorder.run.status == "incomplete" and not recorder.run.rescored_from:
+        if recorder.run.status == "incomplete":
             terminal.write_line("Finish it with --eval-resume: results so far are reused.")
         if recorder.run.gate.passed and (others := controller.other_failures):
             terminal.write_line(f"The gate is met, but {others} other test(s) failed.", red=True)

@@ -321,7 +321,8 @@ def test_resume_after_a_rescore(flaky):
     flaky.run("--eval-rescore=latest")
     flaky.take_calls()
     flaky.run("--eval-resume")
-    assert flaky.take_calls() == ["1", "paid1", "judge1", "judge2"]
+    assert flaky.take_calls() == ["1", "paid1", "judge1"]
+    assert "Nothing to resume" in flaky.run("--eval-resume").text
 
 
 @pytest.mark.parametrize("changed", [("large", "cold"), ("small", "hot")])
@@ -339,3 +340,87 @@ def test_resume_notices_another_constant_or_argument(sandbox, changed):
     sandbox.evals(declare % changed)
     code, text = sandbox.run("--eval-resume")
     assert (code, "has changed since" in text) == (4, True)
+
+
+TWO_EVALS = """
+    class A(Base):
+        class Meta:
+            dataset = numbers(3)
+        def predict(self, case):
+            called(f"{type(self).__name__}{case.input}")
+            assert case.input == 0 or Path("go").exists()
+            return case.input
+    class B(A): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "calls"),
+    [
+        ([""], ["--eval-resume evals.py::A"], "B1 B2"),
+        (["evals.py::A", "evals.py::B"], [], "A1 A2 B1 B2"),
+        (["", "evals.py::A::case[1]"], [], "A1 A2 B1 B2"),
+        (
+            ["", "--eval-resume evals.py::B", "--eval-resume evals.py::A::case[1]"],
+            [],
+            "A1 A2 B1 B2",
+        ),
+    ],
+    ids=["one eval is done", "separate runs", "a case was debugged", "narrowed resumes"],
+)
+def test_resume_pays_for_no_result_that_another_unfinished_run_has(sandbox, before, after, calls):
+    sandbox.evals(TWO_EVALS)
+    for arguments in before:
+        sandbox.run(*arguments.split())
+    sandbox.write("go", "")
+    for arguments in after:
+        sandbox.run(*arguments.split())
+    sandbox.take_calls()
+    assert sandbox.run("--eval-resume").code == 0
+    assert sandbox.take_calls() == calls.split()
+    assert "Nothing to resume" in sandbox.run("--eval-resume").text
+
+
+@pytest.mark.parametrize("mishap", ["1 / 0", "os._exit(9)"])
+def test_resuming_a_rescore_finishes_its_scoring_and_calls_no_target(sandbox, workers, mishap):
+    sandbox.evals("class A(Base):\n    class Meta: dataset = numbers(3)")
+    sandbox.run()
+    sandbox.evals(f"""
+        def judge(output, expected):
+            called(f"judge{{output}}")
+            return output < 2 or Path("go").exists() or {mishap}
+        class A(Base):
+            class Meta:
+                dataset, target, scorers = numbers(3), lambda n: echo(-1), {{"judge": judge}}
+    """)
+    sandbox.run("--eval-rescore=latest")
+    sandbox.take_calls()
+    sandbox.write("go", "")
+    assert sandbox.run("--eval-resume", *workers).code == 0
+    assert sandbox.take_calls() == ["judge2"]
+    assert [case["output"] for case in sandbox.cases().values()] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("target", ["Bot('%s')", "bot", "Bot(model=os.environ['MODEL'])"])
+def test_resume_notices_a_target_that_is_made_differently(sandbox, target):
+    for model, flags in (("large", ()), ("small", ("--eval-resume",))):
+        sandbox.env["MODEL"] = model
+        sandbox.evals(f"""
+            class Bot:
+                def __init__(self, size=None, model=None): self.model = model
+                def __call__(self, n): return 1 // n
+            bot = Bot({model!r})
+            class A(Base):
+                class Meta:
+                    target = {target.replace("%s", model)}
+        """)
+        code, text = sandbox.run(*flags)
+    assert (code, "has changed since" in text) == (4, True)
+
+
+def test_a_killed_run_leaves_no_earlier_junit_file(sandbox):
+    sandbox.evals("class A(Base): pass")
+    assert sandbox.run("--junitxml=junit.xml").code == 0
+    sandbox.evals("class A(Base):\n    class Meta: target = os._exit")
+    sandbox.run("--junitxml=junit.xml")
+    assert not (sandbox.path / "junit.xml").exists()
