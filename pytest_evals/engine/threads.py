@@ -1,18 +1,22 @@
 """The process's one event loop, and threads that cannot hold up its exit."""
 
 import asyncio
+import atexit
 import concurrent.futures.thread
 import contextvars
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
+from weakref import WeakSet
 
 _HAND_BACK_SECONDS = 5.0
+_doomed: WeakSet[Any] = WeakSet()
 
 
 class DaemonPool(ThreadPoolExecutor):
@@ -61,7 +65,7 @@ class DaemonPool(ThreadPoolExecutor):
 
 
 def leave_threads_behind() -> None:
-    """A call was given up on. If it hangs in a thread pool of its own, exit must not wait for it.
+    """A call was given up on. If it hangs in a thread or process of its own, exit must not wait.
 
     Threads started from ours are daemons already; only concurrent.futures still joins them.
     """
@@ -69,6 +73,18 @@ def leave_threads_behind() -> None:
     with suppress(RuntimeError):  # Another thread is adding one.
         for thread in [thread for thread in joined_at_exit if thread.daemon]:
             joined_at_exit.pop(thread, None)
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        # Unlike atexit, this runs before a process pool waits for its workers.
+        at_exit: Any = getattr(threading, "_register_atexit", atexit.register)
+        for child in set(multiprocessing.active_children()).difference(_doomed):
+            _doomed.add(child)
+            with suppress(RuntimeError):  # The exit has begun.
+                at_exit(_end, child)
+
+
+def _end(child: Any) -> None:
+    with suppress(ValueError):  # Its owner has closed it.
+        child.kill()
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from pytest_evals.agents.usage import total_usage
 from pytest_evals.declare.case import Case
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
+from pytest_evals.engine.copies import copy_data
 from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
 from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
@@ -26,7 +27,6 @@ from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import Score, score_value
 
 _INSTANT_SECONDS = 0.001
-_CONTAINERS = frozenset((dict, list, set))
 
 
 class TrialRun:
@@ -137,7 +137,7 @@ class TrialRun:
 
     def _restore(self, stored: Trial) -> tuple[Any, AgentRun]:
         record = self.record
-        answer, steps = _copy(stored.output), _copy(stored.trace)
+        answer, steps = copy_data(stored.output), copy_data(stored.trace)
         run = AgentRun.exactly(answer, stored.tools_used, steps, stored.usage)
         self._keep(run, stored.agent_run)
         record.reused, record.retyped, record.altered = True, stored.retyped, stored.altered
@@ -155,7 +155,7 @@ class TrialRun:
 
     def _fresh_case(self) -> Case:
         """Nothing that a target does to its input may reach a retry, a scorer or another trial."""
-        return Case(_copy(self.work.case.row))
+        return Case(copy_data(self.work.case.row))
 
     async def _call_scorers(self, run: AgentRun) -> None:
         case = self._fresh_case()
@@ -283,15 +283,3 @@ def _call_in_a_row(
         if is_last or perf_counter() - began > _INSTANT_SECONDS:
             return value
         values[todo.popleft().name] = value
-
-
-def _copy(value: Any) -> Any:
-    """A copy of the built-in containers; objects inside them are shared."""
-    kind = type(value)
-    if kind is dict:
-        if _CONTAINERS.isdisjoint(map(type, value.values())):
-            return value.copy()
-        return dict(zip(value, map(_copy, value.values()), strict=True))
-    if kind is list:
-        return list(map(_copy, value))
-    return set(value) if kind is set else value

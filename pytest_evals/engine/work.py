@@ -31,6 +31,8 @@ class Work:
     context: contextvars.Context | None = None
     # Printed and logged text by stream; None leaves it to whoever captures the process's output.
     printed: dict[str, list[str]] | None = None
+    # Log records that wait for their turn in pytest's live log.
+    logged: list[Any] | None = None
     result: CaseResult | None = None
     # The first exception, for a debugger.
     exception: BaseException | None = None

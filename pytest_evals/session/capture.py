@@ -4,11 +4,13 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import pytest
 
 from pytest_evals.engine.work import Work, current_work
+from pytest_evals.results.secrets import Secrets
 
 
 class OutputRouter:
@@ -20,6 +22,18 @@ class OutputRouter:
         self._config = config
         self._undo = ExitStack()
         self._is_installed = False
+        self._live_log: logging.Handler | None = None
+
+    def mask_logs(self, secrets: Secrets) -> None:
+        """The live log and the log file, which pass through no report."""
+        if plugin := self._config.pluginmanager.get_plugin("logging-plugin"):
+            for handler in (plugin.log_cli_handler, plugin.log_file_handler):
+                handler.format = partial(_masked, handler.format, secrets)
+
+    def show_live_log(self, work: Work) -> None:
+        if self._live_log:
+            for record in work.logged or ():
+                self._live_log.handle(record)
 
     def capture(self, work: Work) -> None:
         """Call this while pytest is capturing."""
@@ -57,11 +71,30 @@ class OutputRouter:
         self._undo.callback(logging.getLogger().removeHandler, handler)
         for theirs in (plugin.report_handler, plugin.caplog_handler):
             theirs.addFilter(lambda record: _printed() is None)
+        # To show a record it suspends capture, which only pytest's own thread may do.
+        self._live_log = plugin.log_cli_handler
+        plugin.log_cli_handler.addFilter(_hold_back)
 
 
 def _printed() -> dict[str, list[str]] | None:
     work = current_work.get()
     return None if work is None else work.printed
+
+
+def _hold_back(record: logging.LogRecord) -> bool:
+    work = current_work.get()
+    if work is None or work.printed is None:
+        return True
+    work.logged = work.logged or []
+    work.logged.append(record)
+    return False
+
+
+def _masked(
+    formatted: Callable[[logging.LogRecord], str], secrets: Secrets, record: logging.LogRecord
+) -> str:
+    secrets.refresh_if_stale()
+    return secrets.mask(formatted(record))
 
 
 def _routed(name: str, write: Callable[[str], int]) -> Callable[[str], int]:

@@ -2,8 +2,11 @@
 
 import dataclasses
 import inspect
+import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import pytest
 from _pytest.fixtures import TopRequest
 
 from pytest_evals.declare.plan import Plan
@@ -61,16 +64,29 @@ class Fixtures:
             self._live = attributes["funcargs"]
 
     def _loop_of(self, request: Any) -> Any:
-        """pytest-asyncio's narrowest loop, which is the one that an async test would get."""
+        """The narrowest loop that an async fixture runs on, which an async test would get too."""
         # A new loop for each case breaks SDK clients, so it takes a fixture that was asked for.
         scopes = ["function"] * (not self.is_autouse) + ["class", "module", "package", "session"]
-        for name in (f"_{scope}_scoped_runner" for scope in scopes):
-            if name in request._fixture_defs:
-                return request.getfixturevalue(name).get_loop()
+        awaited = [one for one in request._fixture_defs.values() if _is_async(one.func)]
+        anyio_runner = getattr(sys.modules.get("anyio.pytest_plugin"), "_current_runner", None)
+        if anyio_runner and any(one.scope in scopes for one in awaited):
+            return anyio_runner.get_loop() if hasattr(anyio_runner, "get_loop") else None
+        if not request.config.pluginmanager.has_plugin("asyncio"):
+            return None
+        # Only the request that first ran a fixture lists its loop, so this follows pytest-asyncio.
+        default = request.config.getini("asyncio_default_fixture_loop_scope")
+        used = {getattr(one.func, "_loop_scope", None) or default or one.scope for one in awaited}
+        for scope in (scope for scope in scopes if scope in used):
+            with suppress(pytest.FixtureLookupError):
+                return request.getfixturevalue(f"_{scope}_scoped_runner").get_loop()
         return None
 
     def release(self) -> None:
         self._live = None
+
+
+def _is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 def _fixture_info(node: "EvalClass", names: tuple[str, ...]) -> Any:

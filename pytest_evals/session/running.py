@@ -68,6 +68,7 @@ class CaseRunner:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
+        self._output.mask_logs(self._secrets)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
@@ -111,6 +112,8 @@ class CaseRunner:
             sweep.finish(work)
         finally:
             self.is_in_sync_call = False
+        if work.logged:
+            self._output.show_live_log(work)
         for stream, texts in (work.printed or {}).items():
             item.add_report_section("call", stream, "".join(texts))
         result = work.result
@@ -276,7 +279,7 @@ class CaseRunner:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem):
-            if report.sections or report.skipped:
+            if report.sections or report.skipped or report.user_properties:
                 _make_safe(report, Snapshot(self._secrets).text)
             if call.when == "call" or (call.when == "setup" and call.excinfo):
                 self._settle(item, call, report)
@@ -295,6 +298,8 @@ class CaseRunner:
             report.duration = result.duration if call.when == "call" else report.duration
             if result.status in ("failed", "errored"):
                 report.eval_status = result.status
+                if self._has_stopped(item):
+                    item.work = work  # A rerun cannot start, and must not show as a skip.
 
     def _outcome_outside_engine(self, item: CaseItem, error: BaseException) -> Trial:
         if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
@@ -306,6 +311,10 @@ class CaseRunner:
 def _make_safe(report: Any, stored: Callable[[str], str]) -> None:
     """Mask secrets, and escape what a terminal or xdist's channel would choke on."""
     report.sections = [(name, printable(stored(body))) for name, body in report.sections]
+    report.user_properties = [
+        (name, value if (text := stored(str(value))) == str(value) else text)
+        for name, value in report.user_properties
+    ]
     if isinstance(report.longrepr, tuple):
         report.longrepr = (*report.longrepr[:2], printable(stored(report.longrepr[2])))
     if hasattr(report, "wasxfail"):

@@ -169,3 +169,43 @@ def test_shuffled_variants_run_one_after_another(sandbox):
     """)
     assert sandbox.run("--randomly-seed=1").code == 0
     assert sandbox.take_calls() == ["a"] * 10 + ["b"] * 10
+
+
+@pytest.mark.parametrize(
+    ("plugin", "decorator"),
+    [
+        ("asyncio", 'pytest_asyncio.fixture(scope="session", loop_scope="session")'),
+        ("anyio", 'pytest.fixture(scope="session")'),
+    ],
+)
+def test_every_eval_that_shares_an_async_fixture_gets_its_loop(sandbox, plugin, decorator):
+    load(sandbox, plugin)
+    sandbox.evals(f"""
+        import pytest_asyncio
+        @pytest.fixture(scope="session")
+        def anyio_backend(): return "asyncio"
+        @{decorator}
+        async def loop({"anyio_backend" * (plugin == "anyio")}):
+            yield asyncio.get_running_loop()
+        class A(Base):
+            async def predict(self, case, loop):
+                assert loop is asyncio.get_running_loop()
+                return case.input
+        class B(A): pass
+        class C(A):
+            async def predict(self, case, loop, tmp_path):
+                return await super().predict(case, loop)
+    """)
+    code, text = sandbox.run()
+    assert (code, "30 passed" in text) == (0, True)
+
+
+def test_an_error_that_stopped_its_eval_is_not_rerun_into_a_skip(sandbox):
+    load(sandbox, "rerunfailures")
+    sandbox.evals("""
+        class A(Base):
+            class Meta:
+                fail_fast, target = True, lambda n: 1 / echo(n)
+    """)
+    code, text = sandbox.run("--reruns=1")
+    assert (code, "1 error" in text.splitlines()[-1], sandbox.take_calls()) == (1, True, ["0"])

@@ -1,0 +1,38 @@
+"""Copies of a case's data, so that no call sees what another did to it."""
+
+from copy import copy
+from functools import cache
+from typing import Any
+
+_ATOMS = frozenset((str, int, float, bool, type(None)))
+
+
+def copy_data(value: Any, records: dict[int, Any] | None = None) -> Any:
+    """Built-in containers, dataclasses and pydantic models are copied; other objects are shared."""
+    kind = type(value)
+    if kind is dict:
+        if _ATOMS.issuperset(map(type, value.values())):
+            return value.copy()
+        return {key: copy_data(part, records) for key, part in value.items()}
+    if kind is list or kind is tuple:
+        return kind([part if type(part) in _ATOMS else copy_data(part, records) for part in value])
+    if kind is set:
+        return set(value)
+    if kind in _ATOMS or not (names := _field_names(kind)):  # type: ignore[arg-type]
+        return value
+    # Records, unlike a row's containers, are allowed to refer to each other in a circle.
+    records = records or {}
+    if id(value) not in records:
+        records[id(value)] = twin = copy(value)
+        for name in filter(lambda name: hasattr(value, name), names):
+            object.__setattr__(twin, name, copy_data(getattr(value, name), records))
+    return records[id(value)]
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    if hasattr(kind, "__dataclass_fields__"):
+        from dataclasses import fields
+
+        return tuple(field.name for field in fields(kind))
+    return tuple(getattr(kind, "model_fields", ()))
