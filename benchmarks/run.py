@@ -44,7 +44,7 @@ def memory(timings):
 
 def idle():
     subjects = {"installed": empty_tests(1), "blocked": empty_tests(1, "-p", "no:evals")}
-    timings = side_by_side(subjects, 61)
+    timings = side_by_side(subjects, 201)
     added = (timings["installed"].seconds - timings["blocked"].seconds) * 1000
     row("1 test, without `--evals`", timings, f"adds {added:.0f} ms")
 
