@@ -370,7 +370,7 @@ def test_equal_samples_each_count():
     assert totals == [3 * last.usage.prompt_tokens] * 2
 
 
-def test_a_missing_category_is_imputed_as_in_a_whole_frame():
+def test_a_missing_category_is_read_as_in_a_whole_frame():
     import pandas
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
@@ -381,3 +381,5 @@ def test_a_missing_category_is_imputed_as_in_a_whole_frame():
     steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(), DecisionTreeClassifier()
     fitted = make_pipeline(*steps).fit(plans, [1, 1, 0, 1])
     assert resolve_target(fitted).call({"plan": None}) == 1
+    steps = OneHotEncoder(), DecisionTreeClassifier()
+    assert resolve_target(make_pipeline(*steps).fit(plans, [1, 1, 0, 2])).call({"plan": None}) == 2

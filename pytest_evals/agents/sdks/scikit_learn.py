@@ -24,17 +24,31 @@ def target(estimator: Any) -> Target | None:
         if has(row, "to_dict"):
             row = row.to_dict()
         if (names := field(estimator, "feature_names_in_")) is not None:
-            table = _frame(row, list(names))
-        elif isinstance(row, Mapping) and not _takes_mappings(estimator):
+            return _predict_frame(estimator, _frame(row, list(names)))
+        if isinstance(row, Mapping) and not _takes_mappings(estimator):
             _check_order(list(row), first_order.setdefault("keys", list(row)))
             table = [list(row.values())]
         else:
             table = [[row]] if isinstance(row, Number) else [row]
-        prediction = estimator.predict(table)[0]
-        return prediction.tolist() if hasattr(prediction, "tolist") else prediction
+        return _predict(estimator, table)
 
     parts = [type(step).__name__ for step in _steps(estimator)]
     return Target(call, False, labelled(type(estimator).__name__, *parts))
+
+
+def _predict(estimator: Any, table: Any) -> Any:
+    prediction = estimator.predict(table)[0]
+    return prediction.tolist() if hasattr(prediction, "tolist") else prediction
+
+
+def _predict_frame(estimator: Any, frame: Any) -> Any:
+    try:
+        return _predict(estimator, frame)
+    except TypeError:
+        # With its only value missing, a column of text passes for one of numbers.
+        if not (empty := list(frame.columns[frame.isna().all()])):
+            raise
+        return _predict(estimator, frame.astype(dict.fromkeys(empty, object)))
 
 
 def _steps(estimator: Any) -> list[Any]:
