@@ -28,7 +28,7 @@ class Collection:
     runner: "CaseRunner"
 
     def __init__(self, config: pytest.Config, flags: Flags, secrets: Secrets) -> None:
-        self.siblings = Siblings()
+        self.siblings = Siblings(config)
         self.rescoring = bool(flags.settings.rescore)
         self._config = config
         self._flags = flags

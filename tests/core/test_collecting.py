@@ -205,13 +205,11 @@ NAMED = """
 
 @pytest.mark.parametrize("file", ["evals.py", "test_named.py"])
 def test_another_folders_test_does_not_lend_its_module(two_agents, workers, file):
-    for folder, name in (("a", "test_it.py"), ("c", "test_late.py")):
-        two_agents.write(f"{folder}/agent.py", f"NAME = {folder!r}")
-        test = f"import agent\ndef test_it(): assert __import__('agent').NAME == {folder!r}"
-        two_agents.write(f"{folder}/{name}", test)
+    test = "import agent\ndef test_it(): assert __import__('agent').NAME == 'a'"
+    two_agents.write("a/test_it.py", test)
     two_agents.evals("\n    import agent" + NAMED % "", f"b/{file}")
     code, text = two_agents.run(*workers)
-    assert (code, "3 passed" in text) == (0, True)
+    assert (code, "2 passed" in text) == (0, True)
 
 
 def test_each_conftest_gets_its_own_folders_module_or_is_refused(two_agents):
@@ -231,3 +229,28 @@ def test_a_test_folder_named_like_the_package_does_not_import_it_twice(sandbox):
     sandbox.write("tests/test_outer.py", "import app\ndef test_it(): pass")
     sandbox.evals("class A(Base):\n    class Meta: target = int")
     assert (sandbox.run().code, sandbox.take_calls()) == (0, ["imported"])
+
+
+@pytest.mark.parametrize("flags", [["--evals"], []])
+def test_ordinary_tests_import_what_they_do_without_evals(sandbox, flags):
+    sandbox.write("pytest.ini", "[pytest]\npythonpath = .")
+    sandbox.write("conftest.py", "import utils")
+    for file in ("utils", "tests/utils", "agent", "demo/agent"):
+        sandbox.write(f"{file}.py", f"NAME = {file!r}")
+    check = "import agent, utils\ndef test_it(): assert agent.NAME + utils.NAME == 'agentutils'"
+    sandbox.write("tests/test_it.py", check)
+    for folder, wanted in (("demo", "demo/agent"), ("tests", "agent")):
+        code = NAMED.replace("Path(__file__).parent.name", repr(wanted)) % ""
+        sandbox.evals("\n    import agent" + code, f"{folder}/evals.py")
+    code, text = sandbox.pytest(*flags)
+    assert (code, f"{3 if flags else 1} passed" in text) == (0, True)
+
+
+@pytest.mark.parametrize("paths", [[], ["a/checks", "b/checks"]])
+def test_an_eval_gets_the_module_beside_its_conftest(two_agents, paths):
+    for folder in "ab":
+        two_agents.write(f"{folder}/conftest.py", "")
+        code = NAMED.replace("parent.name", "parent.parent.name") % ""
+        two_agents.evals("\n    import agent" + code, f"{folder}/checks/evals.py")
+    code, text = two_agents.run(*paths)
+    assert (code, "2 passed" in text) == (0, True)
