@@ -4,13 +4,17 @@ import ast
 import functools
 import inspect
 import linecache
-from collections.abc import Iterable, Iterator, Set
+import re
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
 _PLAIN = (str, int, float, bool)
+_is_setting = re.compile(
+    r"_?(model|model_name|temperature)|[A-Z_]*(MODEL(_NAME)?|PROMPT|TEMPERATURE)"
+).fullmatch
 _CODE_OPTIONS = frozenset({"target", "variants", "scorers"})
 
 
@@ -28,16 +32,34 @@ def _texts(part: Any) -> Iterator[object]:
         arguments = (*enumerate(part.args), *sorted(part.keywords.items()))
         yield [(name, value) for name, value in arguments if type(value) in _PLAIN]
         part = part.func
-    attributes = getattr(part, "__dict__", {})
-    yield [model for name in ("model", "model_name") if type(model := attributes.get(name)) is str]
+    yield _settings(getattr(part, "__dict__", {}))
     owner = part if isinstance(part, type) else type(part)
     for member in (part, *(getattr(owner, name, None) for name in ("__call__", "run", "predict"))):
         function = member.__func__ if inspect.ismethod(member) else member
         function = inspect.unwrap(function) if inspect.isfunction(function) else None
         if inspect.isfunction(function) and not str(function.__module__).startswith("pytest_evals"):
             yield _source(function.__code__)
+            yield _settings(_variables(function))
             with suppress(SyntaxError):  # A notebook cell with magics.
                 yield from _constants(function)
+
+
+def _settings(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What chooses the model, by value, as it may come from the environment or another cell."""
+    return [
+        (name, value)
+        for name, value in values.items()
+        if type(value) in _PLAIN and _is_setting(str(name))
+    ]
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    code = function.__code__
+    found = {name: function.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The cell is still empty.
+            found[name] = cell.cell_contents
+    return found
 
 
 def _source(code: CodeType) -> object:

@@ -58,10 +58,12 @@ class RunRecorder:
         # By eval, results to resume and outputs to rescore.
         self._resumed: dict[str, list[CaseResult]] = {}
         self._outputs: dict[str, list[CaseResult]] = {}
+        rescored = self.store.load(settings.rescore) if settings.rescore else None
         if settings.resume:
-            self._take_over(resumption(self.store, run))
-        if settings.rescore:
-            self._take_outputs(self.store.load(settings.rescore))
+            selected = {one.result.key: one.ids for one in selections}
+            self._take_over(resumption(self.store, run, selected, rescored))
+        elif rescored:
+            self._take_outputs(rescored)
         self._durations: dict[str, dict[str, float]] = {}
         self._lock = threading.Lock()
         self._on_store_error = on_store_error

@@ -1,7 +1,7 @@
 """Which stored results `--eval-resume` builds on."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from pytest_evals.errors import EvalsError, StoreError
@@ -30,18 +30,25 @@ class _Unfinished(NamedTuple):
     heirs: dict[str, Entry]
 
 
-def resumption(store: Store, run: Run) -> Resumption:
-    """These evals' latest run with work left, and for what it did not select, earlier such runs."""
-    wanted = {result.key: result.selected for result in run.evals if result.selected}
+def resumption(
+    store: Store, run: Run, selected: dict[str, list[str]], rescored: Run | None
+) -> Resumption:
+    """These evals' latest run with work left, and for what it did not select, earlier such runs.
+
+    With `rescored`, only a rescore of that run will do.
+    """
+    wanted = {key: set(ids) for key, ids in selected.items() if ids}
     found = Resumption([], defaultdict(list))
     for entry, heirs in _unfinished(store, run, wanted):
         is_latest = not found.uuids
+        if rescored and entry.summary.rescored_from != rescored.uuid:
+            continue
         if entry.in_progress or (entry.summary.rescored_from and not is_latest):
             if is_latest:
                 raise _refusal(entry.summary, "it is still in progress in another process.")
             continue
         earlier = store.load(entry.path)
-        outputs = _outputs_to_keep_to(store, earlier, run)
+        outputs = rescored or _outputs_to_keep_to(store, earlier, run)
         if outputs and not _has_scoring_left(earlier):
             continue
         if change := _change_since(earlier, run, calls_target=outputs is None):
@@ -51,8 +58,9 @@ def resumption(store: Store, run: Run) -> Resumption:
         found.uuids.append(earlier.uuid)
         for result in (result for result in earlier.evals if result.key in wanted):
             source = store.load(heirs[result.key].path) if result.key in heirs else earlier
-            found.stored[result.key][:0] = _results(source, result.key)
-            if not earlier.partial or result.selected >= wanted[result.key]:
+            found.stored[result.key][:0] = results = _results(source, result.key)
+            wanted[result.key].difference_update(case.id for case in results)
+            if not (earlier.partial and wanted[result.key]):
                 del wanted[result.key]
         if outputs:
             return found._replace(outputs=outputs)
@@ -68,7 +76,7 @@ def resumption(store: Store, run: Run) -> Resumption:
     return found
 
 
-def _unfinished(store: Store, run: Run, wanted: dict[str, int]) -> Iterator[_Unfinished]:
+def _unfinished(store: Store, run: Run, wanted: Container[str]) -> Iterator[_Unfinished]:
     """Newest first, each judged by what is still wanted when its turn comes."""
     heirs: defaultdict[str | None, dict[str, Entry]] = defaultdict(dict)
     for entry in store.newest_first():
@@ -99,7 +107,10 @@ def _outputs_to_keep_to(store: Store, earlier: Run, run: Run) -> Run | None:
     try:
         source = store.load(earlier.rescored_from)
     except StoreError:
-        return earlier
+        if earlier.status == "complete" and not earlier.partial:
+            return earlier
+        why = "the run that it rescored is not in the store. Name it too, with --eval-rescore."
+        raise _refusal(earlier, why) from None
     is_whole = earlier.status == "complete" and not source.rescored_from
     return None if is_whole and not _change_since(source, run, calls_target=True) else source
 

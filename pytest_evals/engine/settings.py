@@ -28,8 +28,6 @@ class RunSettings(msgspec.Struct, kw_only=True):
     shard: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        if self.resume and self.rescore:
-            raise EvalsError("Resuming calls targets and rescoring does not; choose one.")
         if self.fail_on_regression not in (None, *get_args(RegressionRule)):
             raise EvalsError(
                 f'fail_on_regression is {self.fail_on_regression!r}; use "any" or "significant".'

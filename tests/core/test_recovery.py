@@ -381,6 +381,34 @@ def test_resume_pays_for_no_result_that_another_unfinished_run_has(sandbox, befo
     assert "Nothing to resume" in sandbox.run("--eval-resume").text
 
 
+def test_resume_looks_past_a_run_of_as_many_other_cases(sandbox):
+    sandbox.evals(TWO_EVALS)
+    sandbox.run("evals.py::A::case[0]", "evals.py::A::case[1]")
+    sandbox.run("evals.py::A::case[1]", "evals.py::A::case[2]")
+    sandbox.take_calls()
+    sandbox.run("--eval-resume", "evals.py::A::case[0]", "evals.py::A::case[1]")
+    assert sandbox.take_calls() == ["A1"]
+
+
+def test_a_killed_rescore_of_a_file_is_resumed_with_that_file(sandbox):
+    sandbox.evals("""
+        def judge(output, expected):
+            return echo(output) < 2 or not Path("die").exists() or os._exit(9)
+        class A(Base):
+            class Meta:
+                dataset, target, scorers = numbers(4), int, {"judge": judge}
+    """)
+    sandbox.run("--eval-dir=elsewhere", "--eval-json=ci.json")
+    die = sandbox.write("die", "")
+    sandbox.run("--eval-rescore=ci.json")
+    die.unlink()
+    sandbox.take_calls()
+    code, text = sandbox.run("--eval-resume")
+    assert (code, "with --eval-rescore" in text) == (4, True)
+    assert sandbox.run("--eval-resume", "--eval-rescore=ci.json").code == 0
+    assert sandbox.take_calls() == ["2", "3"]
+
+
 @pytest.mark.parametrize("mishap", ["1 / 0", "os._exit(9)"])
 def test_resuming_a_rescore_finishes_its_scoring_and_calls_no_target(sandbox, workers, mishap):
     sandbox.evals("class A(Base):\n    class Meta: dataset = numbers(3)")
@@ -401,7 +429,9 @@ def test_resuming_a_rescore_finishes_its_scoring_and_calls_no_target(sandbox, wo
     assert [case["output"] for case in sandbox.cases().values()] == [0, 1, 2]
 
 
-@pytest.mark.parametrize("target", ["Bot('%s')", "bot", "Bot(model=os.environ['MODEL'])"])
+@pytest.mark.parametrize(
+    "target", ["Bot('%s')", "bot", "Bot(model=os.environ['MODEL'])", "lambda n: MODEL[0 // n]"]
+)
 def test_resume_notices_a_target_that_is_made_differently(sandbox, target):
     for model, flags in (("large", ()), ("small", ("--eval-resume",))):
         sandbox.env["MODEL"] = model
@@ -410,6 +440,7 @@ def test_resume_notices_a_target_that_is_made_differently(sandbox, target):
                 def __init__(self, size=None, model=None): self.model = model
                 def __call__(self, n): return 1 // n
             bot = Bot({model!r})
+            MODEL = os.environ["MODEL"]
             class A(Base):
                 class Meta:
                     target = {target.replace("%s", model)}
