@@ -14,7 +14,6 @@ Scale: TypeAlias = tuple[float, float]
 _LONGEST_STATEMENT = 120
 # Keys with which a judge says that it used a scale of its own.
 _TOP_OF_SCALE = ("max", "maximum", "max_score", "out_of")
-_SCALE_KEYS = ("scale", "range")
 _MARKDOWN = str.maketrans("*_`", "   ")
 _NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|grade)"
@@ -29,13 +28,13 @@ _STATEMENT = rf"""
     (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
     (?:[ ]?\.)?
 """
-# Anywhere in the reasoning. One in quotes, or a part such as "Tone score: 1", is no rival.
-_PASSING_SCORE = rf"""
-    (?: (?<![a-z][ ]) (?<![a-z"'“‘]) (?:score|rating|grade) [ ]?[:=][ ]? )
+# A score that opens a line or follows a heading's dash, and may have words after it.
+_LEADING_SCORE = rf"""
+    (?:^|[-–][ ]) (?:score|rating|grade) [ ]?[:=][ ]?
     (?P<number>{_NUMBER}) (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
 """
-_RANGE = rf"({_NUMBER})(?: to | ?[-–] ?|, ?)({_NUMBER})"
-_NAMED_SCALE = rf"scale (?:of|from) {_RANGE}"
+# In the middle of a sentence, a scale is more likely the answer's subject than the judge's own.
+_OWN_SCALE = rf"(?:^|[.!] )on a scale (?:of|from) ({_NUMBER})(?: to | ?[-–] ?)({_NUMBER})"
 
 
 def read_score(reply: Any, scale: Scale) -> float | None:
@@ -50,7 +49,7 @@ def read_score(reply: Any, scale: Scale) -> float | None:
     if (ending := _final_object(text)) is None:
         return _from_lines(_lines(text), scale)
     before, members = ending
-    if '"score"' in before.lower():
+    if '"score"' in before.lower() or _names_another_scale(_lines(before), scale):
         return None
     return _unless_contradicted(_from_object(members, scale), _lines(before), scale)
 
@@ -83,10 +82,10 @@ def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
 def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
     scores = [value for key, value in members.items() if key.lower() == "score"]
     tops = [value for key, value in members.items() if key.lower() in _TOP_OF_SCALE]
-    named = [text_of(value) for key, value in members.items() if key.lower() in _SCALE_KEYS]
     if len(scores) != 1 or any(top != scale[1] for top in tops):
         return None
-    if any(_ranges(_RANGE, text[:_LONGEST_STATEMENT]) != {scale} for text in named):
+    ends = re.findall(r"[0-9]+(?:\.[0-9]+)?", text_of(members.get("scale"))[:_LONGEST_STATEMENT])
+    if tuple(map(float, ends)) not in ((), scale[1:], tuple(map(abs, scale))):
         return None
     if isinstance(scores[0], str):
         return _value(_statement(_plain(scores[0])), scale)
@@ -111,21 +110,14 @@ def _from_lines(lines: list[str], scale: Scale) -> float | None:
         statement = _closing_sentence(last)
         earlier.append(last)
     value = _value(statement, scale)
-    if statement is None or _is_on_another_scale(statement, earlier, scale):
+    if statement is None or (not statement["out_of"] and _names_another_scale(earlier, scale)):
         return None
-    # A final score settles earlier ones, unless it may be a quotation.
-    if statement["final"] and not (earlier and earlier[-1].endswith(":")):
-        return value
-    return _unless_contradicted(value, earlier, scale)
+    return value if statement["final"] else _unless_contradicted(value, earlier, scale)
 
 
-def _is_on_another_scale(statement: re.Match[str], earlier: list[str], scale: Scale) -> bool:
-    named = {found for line in earlier for found in _ranges(_NAMED_SCALE, line)}
-    return bool(named - {scale}) and not (statement["out_of"] or statement["low"])
-
-
-def _ranges(pattern: str, text: str) -> set[Scale]:
-    return {(float(low), float(high)) for low, high in re.findall(pattern, text, re.IGNORECASE)}
+def _names_another_scale(lines: list[str], scale: Scale) -> bool:
+    named = (ends for line in lines for ends in re.findall(_OWN_SCALE, line, re.IGNORECASE))
+    return any(tuple(map(float, ends)) != scale for ends in named)
 
 
 def _closing_sentence(line: str) -> re.Match[str] | None:
@@ -153,8 +145,8 @@ def _unless_contradicted(value: float | None, earlier: list[str], scale: Scale) 
         statement = _score_line(line, previous) or _opening_sentence(line)
         if statement is not None and _value(statement, scale) != value:
             return None
-        for passing in re.finditer(_PASSING_SCORE, line, re.VERBOSE | re.IGNORECASE):
-            if _value(passing, scale) != value:
+        for leading in re.finditer(_LEADING_SCORE, line, re.VERBOSE | re.IGNORECASE):
+            if _value(leading, scale) != value:
                 return None
     return value
 
