@@ -17,7 +17,7 @@ from pytest_evals.agents.merging import (
 )
 from pytest_evals.agents.results import read_result
 from pytest_evals.agents.run import AgentRun, Conversation, error_text
-from pytest_evals.agents.shapes import field
+from pytest_evals.agents.shapes import field, tag
 from pytest_evals.agents.steps import as_step, tool_name, tool_names, tools_shown
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.errors import EvalsError
@@ -53,6 +53,7 @@ class Recording:
         self._progress = None
         self._steps: list[Step] = []
         self._usages: list[Usage | None] = []
+        self._response_ids: set[str] = set()
         # Usage objects as the SDK gave them.
         self._reported: list[object] = []
         # The tokens of each call of a built-in judge.
@@ -113,12 +114,15 @@ class Recording:
         return AgentRun.exactly(run.output, tools, steps, usage, run.error)
 
     def _is_another_call(self, result: object) -> bool:
-        """Equal counts may be one call seen twice, but SDKs make a usage object for each call."""
+        """Equal counts are usually one call seen twice, but samples of one prompt have them too."""
+        if self._response_ids and (response_id := tag(result, "id")):
+            return response_id not in self._response_ids
         usage = field(result, "usage")
         alike = [one for one in self._reported if type(one) is type(usage)]
-        if not alike or not hasattr(usage, "model_dump"):
-            return False
-        return all(one is not usage for one in alike)
+        is_sampling = len(alike) > 1 and self._usages[-1] == self._usages[-2]
+        return (
+            is_sampling and hasattr(usage, "model_dump") and all(one is not usage for one in alike)
+        )
 
     def _total(self, returned: Usage | None, has_further_turns: bool) -> Usage | None:
         recorded = total_usage(self._usages)
@@ -160,7 +164,7 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
-        recording._reported.append(field(step, "usage"))
+        recording._response_ids.update(filter(None, [tag(step, "id")]))
     elif fields or step is not None:
         recording._add(_described(step, fields))
     if usage is not None:

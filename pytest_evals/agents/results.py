@@ -35,7 +35,7 @@ def read_result(value: object) -> AgentRun | None:
     if isinstance(value, AgentRun):
         return _with_answer_read(value)
     if isinstance(value, dict) and value.keys().isdisjoint(_RESULT_KEYS):
-        return _with_answers_inside(value)
+        return None
     # By exact type, as a named tuple may be a run.
     if (type(value) is list or type(value) is tuple) and (not value or type(value[0]) in _PLAIN):
         return None
@@ -51,13 +51,15 @@ def read_result(value: object) -> AgentRun | None:
     sample = value[0] if isinstance(value, list | tuple) and value else value
     if sdks.is_internal(sample) or not _is_value(value):
         raise UnreadableResult(_how_to_unwrap(sample if _is_value(value) else value))
-    return _with_answers_inside(value) if isinstance(value, dict) else None
+    return None
 
 
-def _with_answers_inside(value: dict[Any, Any]) -> AgentRun | None:
-    """In `{"answer": message}`, the message's ids and metadata are no part of the answer."""
-    answers = _answers(value, _SEARCHED_LEVELS)
-    return None if answers is value else AgentRun(answers)
+def plain_run(value: object) -> AgentRun:
+    """The run of a value that is itself the answer.
+
+    In `{"answer": message}`, the message's ids and metadata are no part of that answer.
+    """
+    return AgentRun(_answers(value, _SEARCHED_LEVELS) if isinstance(value, dict) else value)
 
 
 def _answers(value: Any, levels: int) -> Any:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_evals.agents.results import read_result
-from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.targets import Target, resolve_target
 from pytest_evals.declare.case import Case
 from pytest_evals.declare.describe import describe
@@ -28,6 +26,7 @@ from pytest_evals.results.records import EvalResult
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.results.threshold import reaches
 from pytest_evals.scoring.binding import bind
+from pytest_evals.scoring.builtin import as_run
 
 _ASYNC_CONCURRENCY = 16
 
@@ -97,7 +96,7 @@ class Plan:
         return self.target.call(case[self.options.input_field or "input"])
 
     def call_scorers(self, case: Case, output: Any) -> dict[str, Any]:
-        run = read_result(output) or AgentRun(output)
+        run = as_run(output)
         given, expected = self.input_and_reference(case)
         return {scorer.name: scorer.call(run, expected, given, case) for scorer in self.scorers}
 

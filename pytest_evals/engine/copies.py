@@ -23,10 +23,19 @@ def copy_data(value: Any, records: dict[int, Any] | None = None) -> Any:
     # Records, unlike a row's containers, are allowed to refer to each other in a circle.
     records = records or {}
     if id(value) not in records:
-        records[id(value)] = twin = copy(value)
+        records[id(value)] = twin = _shallow_copy(value)
         for name in filter(lambda name: hasattr(value, name), names):
             object.__setattr__(twin, name, copy_data(getattr(value, name), records))
     return records[id(value)]
+
+
+def _shallow_copy(record: Any) -> Any:
+    if hasattr(type(record), "__copy__") or not hasattr(type(record), "__getattr__"):
+        return copy(record)
+    # copy() would call a `__getattr__` that delegates to a field before that field is set.
+    twin = object.__new__(type(record))
+    vars(twin).update(vars(record))
+    return twin
 
 
 @cache
@@ -35,4 +44,4 @@ def _field_names(kind: type) -> tuple[str, ...]:
         from dataclasses import fields
 
         return tuple(field.name for field in fields(kind))
-    return tuple(getattr(kind, "model_fields", ()))
+    return (*kind.model_fields, "__pydantic_extra__") if hasattr(kind, "model_fields") else ()

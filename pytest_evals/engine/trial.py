@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_evals.agents.recording import Recording
-from pytest_evals.agents.results import UnreadableResult, read_result
+from pytest_evals.agents.results import UnreadableResult, plain_run, read_result
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.declare.case import Case
@@ -100,11 +100,11 @@ class TrialRun:
             if not self.plan.own_score:
                 raise
             read = None
-        returned = read or AgentRun(output)
+        returned = read or plain_run(output)
         run, self._recording = recording.merged(returned, output), None
         is_agent_run = read is not None or run is not returned
         self._keep(run, is_agent_run)
-        if self.plan.own_score and is_agent_run and output is not run:
+        if self.plan.own_score and output is not (run if is_agent_run else run.output):
             self.record.retyped = True  # score() gets the SDK's own result, which is not stored.
         if run.error:
             raise EvalsError(f"The agent reported an error: {run.error}")

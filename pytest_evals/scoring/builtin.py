@@ -47,11 +47,9 @@ class Scorer:
 
 
 def as_run(value: Any) -> "AgentRun":
-    from pytest_evals.agents.results import read_result
-    from pytest_evals.agents.run import AgentRun
+    from pytest_evals.agents.results import plain_run, read_result
 
-    run = read_result(value)
-    return AgentRun(value) if run is None else run
+    return read_result(value) or plain_run(value)
 
 
 def from_rule(

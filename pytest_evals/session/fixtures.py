@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pytest_evals.session.nodes import CaseItem, EvalClass
 
 _USE_VARIANTS = "Evals are not parametrised: use Meta.variants, or a subclass for each value."
+_ONE_BACKEND = 'Define a fixture of that name that returns "asyncio".'
 
 
 class Fixtures:
@@ -23,6 +24,11 @@ class Fixtures:
         if node.get_closest_marker("parametrize"):
             raise DeclarationError(f"It is marked with parametrize. {_USE_VARIANTS}")
         self.info = info = _fixture_info(node, plan.fixtures(rescoring=rescoring))
+        if node.get_closest_marker("anyio") and "anyio_backend" not in info.names_closure:
+            definitions = (found[-1] for found in info.name2fixturedefs.values())
+            if any(_is_async(one.func) for one in definitions):
+                # As anyio does for an async test: without this, it leaves async fixtures alone.
+                self.info = info = _fixture_info(node, ("anyio_backend", *info.argnames))
         asked = {name for mark in node.iter_markers("usefixtures") for name in mark.args}
         asked |= set(info.argnames)
         if not plan.options.autouse:
@@ -31,7 +37,8 @@ class Fixtures:
             info.prune_dependency_tree()
         for name in info.names_closure:
             if name in info.name2fixturedefs and info.name2fixturedefs[name][-1].params:
-                raise DeclarationError(f"The fixture {name!r} has params. {_USE_VARIANTS}")
+                fix = _ONE_BACKEND if name == "anyio_backend" else _USE_VARIANTS
+                raise DeclarationError(f"The fixture {name!r} has params. {fix}")
         # A wider fixture cannot depend on a narrower one, so the first level tells.
         per_case = [name for name in info.initialnames if not self._is_wide(name)]
         per_case.sort(key=lambda name: name not in asked)

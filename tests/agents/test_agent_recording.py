@@ -95,6 +95,14 @@ def test_examples_in_the_prompt_are_not_turns_of_a_recorded_loop():
     assert merged == AgentRun("Done", [], WHOLE_LOOP[-1:], Usage(20, 2))
 
 
+@pytest.mark.parametrize(("returned_id", "calls"), [(ANSWERS["id"], 1), ("another", 2)])
+def test_equal_responses_are_told_apart_by_id(returned_id, calls):
+    with Recording() as recording:
+        record_step(ANSWERS)
+    returned = ANSWERS | {"id": returned_id}
+    assert recording.merged(read_result(returned), returned).usage == Usage(20 * calls, 2 * calls)
+
+
 def test_two_turns_of_equal_size_both_count():
     with Recording() as recording:
         record_step(reply="First", usage=Usage(20, 2))

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from pytest_evals import AgentRun, DeclarationError, Eval, EvalsError, Usage, llm_judge, record_step
 from pytest_evals.agents.failures import advice
 from pytest_evals.agents.recording import Recording
-from pytest_evals.agents.results import UnreadableResult, read_result
+from pytest_evals.agents.results import UnreadableResult, plain_run, read_result
 from pytest_evals.agents.targets import resolve_target
 
 # One worker imports all the SDKs, which is most of the time that these tests take.
@@ -334,6 +334,19 @@ def test_a_sync_only_part_costs_no_second_call(run):
     assert (run(watched).usage, asked) == (BOTH_TURNS, [1])
 
 
+def test_a_sync_only_agent_may_be_called_from_an_async_chain(run):
+    from langchain.agents.middleware import wrap_tool_call
+    from langchain_core.runnables import RunnableLambda
+
+    passes_on = wrap_tool_call(lambda request, handler: handler(request), name="passes_on")
+    agent = sdk_agents.langgraph("wrapped", middleware=[passes_on])
+
+    async def as_state(question):
+        return {"messages": [question]}
+
+    assert run(RunnableLambda(as_state) | (lambda state: agent.invoke(state))).usage == BOTH_TURNS
+
+
 def test_a_graph_is_not_started_again_once_it_has_worked(run):
     from langchain_core.runnables import RunnableLambda
 
@@ -346,11 +359,16 @@ def test_a_graph_is_not_started_again_once_it_has_worked(run):
     assert len(refunds) == 1
 
 
-def test_a_message_inside_a_dict_is_its_text(run):
+def test_a_message_inside_a_dict_is_its_text():
     from langchain_core.runnables import RunnableParallel
 
     model = sdk_agents.chat_model("inside")
-    assert run(RunnableParallel(answer=model)).output == {"answer": run(model).output}
+    message = model.invoke("case 3")
+    result = RunnableParallel(answer=model).invoke("case 3")
+    assert plain_run(result).output == {"answer": message.content}
+    with Recording() as recording:
+        record_step({"type": "tool", "name": "summarise", "result": message})
+    assert [step["name"] for step in recording.steps] == ["summarise"]
 
 
 def test_equal_samples_each_count():

@@ -209,3 +209,19 @@ def test_an_error_that_stopped_its_eval_is_not_rerun_into_a_skip(sandbox):
     """)
     code, text = sandbox.run("--reruns=1")
     assert (code, "1 error" in text.splitlines()[-1], sandbox.take_calls()) == (1, True, ["0"])
+
+
+def test_the_anyio_mark_is_enough_for_an_async_fixture(sandbox):
+    load(sandbox, "anyio")
+    sandbox.evals("""
+        @pytest.fixture
+        def anyio_backend(): return "asyncio"
+        @pytest.fixture
+        async def loop():
+            yield asyncio.get_running_loop()
+        @pytest.mark.anyio
+        class A(Base):
+            async def predict(self, case, loop):
+                return case.input if loop is asyncio.get_running_loop() else -1
+    """)
+    assert sandbox.run().code == 0

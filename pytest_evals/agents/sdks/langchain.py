@@ -7,7 +7,7 @@ from typing import Any
 from pytest_evals.agents.recording import watching
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.conversation import last_turn, text_of
-from pytest_evals.agents.sdks.langchain_parts import has_sync_only_part
+from pytest_evals.agents.sdks.langchain_parts import needs_sync_call
 from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import Target, cannot_run, labelled
 from pytest_evals.agents.trace import Trace
@@ -34,7 +34,7 @@ def target(runnable: Any) -> Target | None:
     if isinstance(runnable, type) or not has(runnable, "invoke", "ainvoke", "with_config"):
         return None
     graph = _graph_in(runnable)
-    sync_only = has_sync_only_part(runnable)
+    sync_only = needs_sync_call(runnable)
 
     async def attempt(invoke: Callable[..., Any], input: Any, observer: Any) -> Any:
         config: dict[str, Any] = {"callbacks": [observer]}

@@ -12,8 +12,15 @@ _HOLDERS = (CellType, MethodType, dict, list, tuple)
 _MOST_PARTS = 50_000
 
 
-def has_sync_only_part(runnable: object) -> bool:
-    return any(map(_is_sync_only, _parts(runnable)))
+def needs_sync_call(runnable: object) -> bool:
+    """An async-only part means that its author calls it async, and wraps the sync-only ones."""
+    parts = list(_parts(runnable))
+    return any(map(_is_sync_only, parts)) and not any(map(_is_async_only, parts))
+
+
+def _is_async_only(part: object) -> bool:
+    own = getattr(part, "__dict__", {})
+    return own.get("func") is None and any(own.get(name) for name in ("afunc", "coroutine"))
 
 
 def _is_sync_only(part: object) -> bool:

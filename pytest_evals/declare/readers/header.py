@@ -79,6 +79,8 @@ def _is_header(above: list[Record], record: Record, below: list[Record]) -> bool
 
 def _is_detail(record: Record) -> bool:
     """A line such as `Owner:,Kim`, or a title beside its date."""
+    if is_blank(record.cells[0]):  # A header may leave its first column unnamed.
+        return False
     return any(_is_figure(cell) or cell.rstrip().endswith(":") for cell in filled(record.cells))
 
 
