@@ -159,7 +159,11 @@ class Snapshot:
         return stand_in
 
 
+def is_url(value: Any) -> bool:
+    return type(value).__module__.startswith("pydantic") and hasattr(value, "unicode_string")
+
+
 def _path_text(value: Any) -> str:
     import os
 
-    return str(os.fspath(value))
+    return str(value if is_url(value) else os.fspath(value))

@@ -1,6 +1,8 @@
 """Scorers of structured outputs."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping
+from itertools import product
 from typing import Any
 
 from pytest_evals.errors import DeclarationError
@@ -20,7 +22,10 @@ def json_equals(output: Any, expected: Any) -> float:
     code fence. `1` is `1.0`, but neither `true` nor `"1"`. The order of a list counts. An output
     that is not JSON scores 0; a reference that is broken JSON is an error.
     """
-    got, wanted = json_or_text(output), json_reference(expected)
+    return _best_reading(_equal, output, expected)
+
+
+def _equal(got: Any, wanted: Any) -> float:
     return canonical(got) == canonical(wanted) or mismatch(got, wanted)
 
 
@@ -32,7 +37,10 @@ def json_subset(output: Any, expected: Any) -> float:
     must have the same length and order. A missing key is not `null`. Both sides are read as by
     `json_equals`. A reference that is no object matches whole or not at all; `{}` is an error.
     """
-    got, wanted = json_or_text(output), json_reference(expected)
+    return _best_reading(_subset, output, expected)
+
+
+def _subset(got: Any, wanted: Any) -> float:
     if wanted == {}:
         raise ScorerError("The reference has no keys, so json_subset has nothing to check.")
     if not (isinstance(wanted, dict) and isinstance(got, dict)):
@@ -42,6 +50,25 @@ def json_subset(output: Any, expected: Any) -> float:
         return 1.0
     reason = f"missing or different: {shortened(', '.join(wrong), 200)}"
     return Score((len(wanted) - len(wrong)) / len(wanted), reason)
+
+
+def _best_reading(rule: Callable[[Any, Any], float], output: Any, expected: Any) -> float:
+    """A pydantic model matches by its values or by its JSON, where 19.9 is "19.90"."""
+    scores = []
+    for got, wanted in product(_readings(output), _readings(expected)):
+        scores.append(rule(json_or_text(got), json_reference(wanted)))
+        if scores[-1] == 1:
+            break
+    return max(scores)
+
+
+def _readings(value: Any) -> list[Any]:
+    if not hasattr(type(value), "model_dump_json"):
+        return [value]
+    try:
+        return [value, value.model_dump_json(), value.model_dump_json(by_alias=True)]
+    except ValueError:  # It has no JSON form.
+        return [value]
 
 
 def json_reference(expected: Any) -> Any:
@@ -115,8 +142,22 @@ def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
         return _schema_validator(dict(schema)), f"json_schema(#{fingerprint})"
     wanted = "a JSON Schema as a dict, a pydantic model or a dataclass"
     require_option(isinstance(schema, type), "json_schema", "its argument", schema, wanted)
-    make = _pydantic_validator if hasattr(schema, "model_validate_json") else _type_validator
+    make = _pydantic_validator if _needs_pydantic(schema) else _type_validator
     return make(schema), describe("json_schema", schema.__qualname__)
+
+
+def _needs_pydantic(kind: type) -> bool:
+    """A pydantic model or dataclass, or a record with a field that only pydantic can read."""
+    import msgspec
+
+    if hasattr(kind, "__pydantic_validator__"):
+        return True
+    try:
+        msgspec.json.schema(kind)
+    except TypeError:
+        is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__total__")
+        return is_record and "pydantic" in sys.modules
+    return False
 
 
 def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
@@ -153,11 +194,16 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
 def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
     import json
 
-    from pydantic import ValidationError
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    try:
+        adapter = TypeAdapter(model)
+    except PydanticUserError as error:
+        raise DeclarationError(f"json_schema: {model.__name__}: {error.message}") from None
 
     def find_fault(data: Any) -> str | None:
         try:
-            model.model_validate_json(json.dumps(data))
+            adapter.validate_json(json.dumps(data))
         except ValidationError as error:
             first = error.errors()[0]
             return f"{'.'.join(map(str, ('$', *first['loc'])))}: {first['msg']}"

@@ -92,6 +92,8 @@ def _simpler(value: Any) -> Any:
 def _from_object(value: Any) -> Any:
     from numbers import Number
 
+    from pytest_evals.results.plain import is_url
+
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
         return float(str(value))  # Widening would turn 0.1 into 0.10000000149.
@@ -102,8 +104,12 @@ def _from_object(value: Any) -> Any:
             return getattr(value, method)()
     if hasattr(kind, "__float__") and issubclass(kind, Number):
         return int(value) if str(value).lstrip("-").isdigit() else float(value)
-    if kind.__module__ in ("uuid", "ipaddress"):
+    if kind.__module__ in ("uuid", "ipaddress") or is_url(value):
         return str(value)
+    if kind.__module__ == "datetime":
+        from msgspec import to_builtins
+
+        return to_builtins(value)  # A duration.
     return {name: getattr(value, name) for name in _field_names(value)}
 
 

@@ -123,7 +123,9 @@ def extract(pattern: str | re.Pattern[str], scorer: Callable[..., Any]) -> Score
 def _extracted(pattern: re.Pattern[str], inner: BoundScorer, run: "AgentRun", *rest: Any) -> Calls:
     part = None
     for match in pattern.finditer(as_text(run.output)):
-        part = match[1]
+        # A pattern such as (.*)$ also matches nothing at the very end.
+        if match[0] or match[1] or part is None:
+            part = match[1]
     if part is None:
         return Score(0, f"no match for {shown(pattern.pattern)}")
     narrowed = run.exactly(part, run.tools_used, run.steps, run.usage, run.error)
