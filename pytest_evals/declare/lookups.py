@@ -156,7 +156,12 @@ def _aligned(cell: Any, wanted: Any) -> tuple[Any, Any]:
         cell = _read_as(cell, wanted)
     elif isinstance(wanted, str):
         wanted = _read_as(wanted, cell)
-    return _moment(cell), _moment(wanted)
+    cell, wanted = _moment(cell), _moment(wanted)
+    if isinstance(cell, datetime) and isinstance(wanted, datetime):
+        # One without a time zone is in the other's.
+        zone = cell.tzinfo or wanted.tzinfo
+        return cell.replace(tzinfo=zone), wanted.replace(tzinfo=wanted.tzinfo or zone)
+    return cell, wanted
 
 
 def _moment(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Turning a dataset's rows into checked cases with ids, before any target is called."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from pytest_evals.results.secrets import Secrets, shortened
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _WRONG_HEADER = " If a table's header was misread, set header_row or delimiter on its Dataset."
+_LEVELS_LOOKED_INTO = 6
 _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
@@ -28,6 +30,20 @@ class PlannedCase(msgspec.Struct, gc=False):
     digest: str
     row_digest: str
     groups: dict[str, str] | None
+
+
+class _Contents(Snapshot):
+    """Looks into objects that are stored only by their type, so that their ids differ."""
+
+    def _builtin(self, value: Any) -> Any:
+        with suppress(TypeError, NotImplementedError):
+            return super()._builtin(value)
+        for method in ("getvalue", "tobytes"):
+            if hasattr(type(value), method):
+                return getattr(value, method)()
+        if len(self._open) > _LEVELS_LOOKED_INTO:
+            return type(value).__name__
+        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
 
 
 class CaseBuilder:
@@ -137,7 +153,7 @@ class CaseBuilder:
         try:
             return _encode(value)
         except _UNENCODABLE:
-            return _encode(Snapshot(self._secrets).whole(value))
+            return _encode(_Contents(self._secrets).whole(value))
 
     def _row_digest(self, row: dict[str, Any], position: int) -> str:
         try:

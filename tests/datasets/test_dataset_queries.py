@@ -77,6 +77,13 @@ def test_cells_stay_text_after_a_lookup(tickets):
     assert [(case.level, case.zip) for case in tickets.filter(level=3)[:1]] == [("3", "00501")]
 
 
+@pytest.mark.parametrize("day", [date(2024, 2, 1), "2024-02-01"])
+def test_a_date_is_in_the_time_zone_of_the_cell(day):
+    stamps = {"a": "2024-01-31T23:00:00-05:00", "b": "2024-02-01T00:00:00Z", "c": "2024-02-02"}
+    rows = objects([{"id": name, "at": stamp} for name, stamp in stamps.items()])
+    assert ids(rows.filter(at__gte=day)) == "bc"
+
+
 def test_lookups_on_typed_values():
     rows = objects(
         [
