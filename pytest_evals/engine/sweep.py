@@ -31,6 +31,7 @@ class Sweep:
     concurrency = 1
     # Users' code runs on the thread that asks, where signals can reach it.
     is_inline = True
+    caller = Caller()
 
     def __init__(self, plan: Plan, sink: Sink, secrets: Secrets, pacer: Pacer | None) -> None:
         self.plan = plan
@@ -73,7 +74,7 @@ class Sweep:
             if self._pacer and (delay := self._delay(work)):
                 time.sleep(min(delay, 0.2))
                 continue
-            trial = run_to_end(self._begin(work).run(_BLOCKING))
+            trial = run_to_end(self._begin(work).run(self.caller))
             if trial.duration > _NOTICEABLE_SECONDS and not trial.reused:
                 before, self._computed = self._computed, time.process_time()
                 self.idle_seconds += max(0.0, trial.duration - (self._computed - before))
@@ -117,6 +118,3 @@ class Sweep:
             self.stop()
         self._sink.finished(result)
         work.result = result
-
-
-_BLOCKING = Caller()

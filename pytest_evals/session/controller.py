@@ -72,7 +72,8 @@ class Controller:
         broken = self._session.testsfailed
         if broken and not self._config.getoption("continue_on_collection_errors"):
             raise self._session.Interrupted(f"{broken} error{'s' * (broken > 1)} during collection")
-        if not manifest.found and not broken:
+        # --lf does not look into files that had no failure.
+        if not (manifest.found or manifest.partial or broken):
             raise pytest.UsageError(
                 _NOTHING_FOUND.format(" ".join(self._config.getini("eval_files")))
             )

@@ -20,6 +20,7 @@ from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.capture import OutputRouter
 from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.protocol import Home, Share
+from pytest_evals.session.timers import TimedCaller
 
 # About what pytest itself takes to run an item.
 _SECONDS_AN_ITEM = 0.0006
@@ -74,6 +75,7 @@ class CaseRunner:
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
         if isinstance(item, CaseItem):
             item.time_limit = settings.timeout
+            self._timed_caller = TimedCaller(item, settings)
 
     def why_serial(self, item: CaseItem) -> str | None:
         fixtures = item.parent.fixtures
@@ -103,7 +105,9 @@ class CaseRunner:
     def run(self, item: CaseItem) -> None:
         __tracebackhide__ = True
         sweep = self._sweep(item)
-        if item.time_limit and not sweep.is_inline:
+        if item.time_limit and sweep.is_inline:
+            sweep.caller = self._timed_caller
+        elif item.time_limit:
             # The item's wait is not its case's time, so the engine applies the limit instead.
             item.ihook.pytest_timeout_cancel_timer(item=item)
         self.is_in_sync_call = sweep.is_inline

@@ -254,3 +254,29 @@ def test_an_eval_gets_the_module_beside_its_conftest(two_agents, paths):
         two_agents.evals("\n    import agent" + code, f"{folder}/checks/evals.py")
     code, text = two_agents.run(*paths)
     assert (code, "2 passed" in text) == (0, True)
+
+
+def test_last_failed_reruns_an_ordinary_test_when_every_case_passed(sandbox, workers):
+    sandbox.evals("class A(Base): pass")
+    sandbox.write("test_it.py", "import os\ndef test_it(): assert os.path.exists('go')")
+    sandbox.run()
+    sandbox.write("go", "")
+    code, text = sandbox.run("--lf", *workers)
+    assert (code, "1 passed" in text) == (0, True)
+
+
+def test_an_objects_id_follows_its_content_and_not_its_place(sandbox):
+    ids = []
+    for order in ("ab", "ba"):
+        sandbox.evals(f"""
+            import io
+            class Page:
+                def __init__(self, text): self.body = io.BytesIO(text.encode())
+            class A(Base):
+                class Meta:
+                    dataset = [dict(input=Page(text), answer=1) for text in {order!r}]
+                    target, case_id_field = bool, None
+        """)
+        sandbox.run()
+        ids.append(list(sandbox.cases()))
+    assert ids[0] == ids[1][::-1]

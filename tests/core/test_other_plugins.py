@@ -225,3 +225,23 @@ def test_the_anyio_mark_is_enough_for_an_async_fixture(sandbox):
                 return case.input if loop is asyncio.get_running_loop() else -1
     """)
     assert sandbox.run().code == 0
+
+
+def test_pytest_timeout_leaves_out_a_serial_evals_wait_to_retry(sandbox):
+    load(sandbox, "timeout")
+    sandbox.evals("""
+        class Busy(Exception):
+            status_code, retry_after = 429, 2
+        def target(n):
+            called(n)
+            assert threading.current_thread() is threading.main_thread()
+            if calls().count(str(n)) == 1:
+                raise Busy
+            time.sleep(60 * n)
+            return n
+        class A(Base):
+            class Meta:
+                dataset, target = numbers(2), target
+    """)
+    sandbox.run("--timeout=1.5")
+    assert (sandbox.statuses(), sandbox.take_calls()) == (["passed", "errored"], [*"0011"])
