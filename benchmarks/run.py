@@ -63,7 +63,7 @@ def evaluate():
 
 def small():
     subjects = {"ours": Subject(pytest(), 20), "empty tests": empty_tests(20, "-p", "no:evals")}
-    timings = side_by_side(subjects, 41)
+    timings = side_by_side(subjects, 201)
     row("20 instant, pytest", timings, ratio(timings, "ours", "empty tests"))
 
 
