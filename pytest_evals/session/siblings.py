@@ -37,6 +37,8 @@ class Siblings:
         # By folder, the names of its own that its conftest.py imported.
         self._pinned: dict[Path, set[str]] = {}
         self._conftests: dict[Path, object] = {}
+        # The import path as each conftest.py left it.
+        self._paths: dict[Path, list[str]] = {}
         self._put_aside: dict[tuple[str, Path], dict[str, ModuleType]] = {}
         self._places: dict[Path, _Place] = {}
         self._place: _Place | None = None
@@ -46,9 +48,9 @@ class Siblings:
             self._learn(folder)
 
     def pytest_plugin_registered(self, plugin: object, plugin_name: str) -> None:
-        if plugin_name.endswith("conftest.py") and not _is_package(Path(plugin_name).parent):
-            self._learn(folder := Path(plugin_name).parent)
-            self._conftests[folder] = plugin
+        if plugin_name.endswith("conftest.py"):
+            self._learn(folder := _import_root(Path(plugin_name).parent))
+            self._conftests[folder], self._paths[folder] = plugin, sys.path.copy()
             loaded = self._offers.keys() & sys.modules.keys()
             self._pinned[folder] = {name for name in loaded if self._home(name) == folder}
 
@@ -58,7 +60,8 @@ class Siblings:
             for value in vars(conftest).values():
                 name = getattr(value, "__name__" if type(value) is ModuleType else "__module__", "")
                 if (name := str(name).partition(".")[0]) in self._contested:
-                    home, wanted = self._home(name), self._wanted(name, _Place(folder, True))
+                    place = _Place(folder, is_for_evals=True)
+                    home, wanted = self._home(name), self._wanted(name, place, self._path(folder))
                     if home and wanted and home != wanted:
                         self._misled[folder] = f"{name!r} from {home} in place of its own"
 
@@ -74,10 +77,12 @@ class Siblings:
         if isinstance(collector, pytest.Module):
             source = path.read_bytes() if os.access(path, os.R_OK) else b""
             may_declare = b"pytest_evals" in source or b"class Meta" in source
-            self._places[path] = _Place(path.parent, isinstance(collector, EvalFile) or may_declare)
+            self._places[path] = _Place(
+                _import_root(path.parent), isinstance(collector, EvalFile) or may_declare
+            )
             self._enter(self._places[path])
         elif isinstance(collector, pytest.Dir) and (path / "conftest.py").exists():
-            self._enter(_Place(path, is_for_evals=True))
+            self._enter(_Place(_import_root(path), is_for_evals=True))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -103,40 +108,43 @@ class Siblings:
     def _enter(self, place: _Place) -> None:
         if place == self._place:
             return
+        if place.folder not in self._folders and str(place.folder) in sys.path:
+            self._shared.append(place.folder)  # Not pytest but the project put it there.
         self._learn(place.folder)
         was_for_evals = self._place and self._place.is_for_evals
         for name in (self._offers.keys() & sys.modules.keys()) - self._first.keys():
             self._first[name] = None if was_for_evals else self._home(name)
         self._place = place
         if self._contested:
-            self._order_path(place)
+            sys.path[:] = self._path(place.folder)
         for name in self._contested:
-            if wanted := self._wanted(name, place):
+            if wanted := self._wanted(name, place, sys.path):
                 self._swap(name, wanted)
 
-    def _order_path(self, place: _Place) -> None:
-        """Other folders go last, where they can still be imported from but shadow nothing."""
-        own = self._own(place.folder)
+    def _path(self, folder: Path) -> list[str]:
+        """The import path of a file run alone, and then other folders, which shadow nothing."""
+        own = self._own(folder)
         others = set(map(str, self._folders.difference(own, self._shared)))
-        sys.path.sort(key=others.__contains__)
-        if own and (self._is_prepended or place.is_for_evals):
-            nearest = str(own[0])
-            sys.path[:] = [nearest, *(entry for entry in sys.path if entry != nearest)]
+        left = next((self._paths[one] for one in own if one in self._paths), [])
+        rank = {entry: index for index, entry in enumerate(dict.fromkeys(left))}
+        entries = list(dict.fromkeys([*sys.path, str(folder)]))
+        later = -1 if self._is_prepended else len(rank)
+        entries.sort(key=lambda entry: (entry in others, rank.get(entry, later)))
+        return list(dict.fromkeys([str(folder)] * self._is_prepended + entries))
 
     def _own(self, folder: Path) -> list[Path]:
         """The folders that pytest puts on the path for a file in this one, nearest first."""
-        above = [parent for parent in folder.parents if parent in self._conftests]
-        return [folder, *above] if folder in self._folders else above
+        return [folder, *(parent for parent in folder.parents if parent in self._conftests)]
 
-    def _wanted(self, name: str, place: _Place) -> Path | None:
+    def _wanted(self, name: str, place: _Place, path: list[str]) -> Path | None:
         own, offers = self._own(place.folder), self._offers[name]
         for folder in reversed(own):
             if name in self._pinned.get(folder, ()):
                 return folder
         if not place.is_for_evals and self._first.get(name):
             return self._first[name]
-        shared = (folder for folder in self._shared if str(folder) in sys.path)
-        within_reach = [folder for folder in (*own, *shared) if folder in offers]
+        near = {str(folder): folder for folder in (*own, *self._shared) if folder in offers}
+        within_reach = [near[entry] for entry in path if entry in near]
         # Bare folders come last, as for Python, and those within reach are parts of one package.
         regular = next((folder for folder in within_reach if offers[folder]), None)
         if regular or not within_reach or self._home(name) in within_reach:
@@ -165,6 +173,11 @@ class Siblings:
 
 def _parts(name: str) -> list[str]:
     return [part for part in list(sys.modules) if part.partition(".")[0] == name]
+
+
+def _import_root(folder: Path) -> Path:
+    """What pytest puts on the path for a file in this folder."""
+    return next((one for one in (folder, *folder.parents) if not _is_package(one)), folder)
 
 
 def _is_package(folder: Path) -> bool:

@@ -280,3 +280,40 @@ def test_an_objects_id_follows_its_content_and_not_its_place(sandbox):
         sandbox.run()
         ids.append(list(sandbox.cases()))
     assert ids[0] == ids[1][::-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "mode"),
+    [
+        ({"conftest.py": "import sys, os; sys.path.insert(0, os.path.abspath('src'))"}, "prepend"),
+        ({"conftest.py": "", "pytest.ini": "[pytest]\npythonpath = src"}, "append"),
+    ],
+    ids=["added by conftest.py", "pythonpath"],
+)
+def test_a_folder_that_the_project_put_first_stays_first(sandbox, files, mode):
+    for name, text in files.items():
+        sandbox.write(name, text)
+    for folder in ("src", "."):
+        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
+    sandbox.write("src/test_inside.py", "def test_it(): pass")
+    sandbox.write("tests/test_it.py", "import agent\ndef test_it(): assert agent.NAME == 'src'")
+    code = NAMED.replace("Path(__file__).parent.name", "'src'") % ""
+    sandbox.evals("\n    import agent" + code, "tests/evals.py")
+    code, text = sandbox.run(f"--import-mode={mode}")
+    assert (code, "3 passed" in text) == (0, True)
+
+
+def test_a_test_in_a_package_patches_the_module_that_it_imported(two_agents):
+    two_agents.write("conftest.py", "")
+    two_agents.write("agent.py", "NAME = 'root'")
+    two_agents.write("a/tests/__init__.py", "")
+    test = """
+        import agent
+        def test_it(monkeypatch):
+            monkeypatch.setattr("agent.NAME", "fake")
+            assert agent.NAME == "fake"
+    """
+    two_agents.write("a/tests/test_it.py", test)
+    two_agents.evals("\n    import agent" + NAMED % "", "a/evals.py")
+    code, text = two_agents.run()
+    assert (code, "2 passed" in text) == (0, True)
