@@ -13,7 +13,7 @@ from typing import Any, TypeGuard
 
 _PLAIN = (str, int, float, bool)
 _is_setting = re.compile(
-    r"_?(model|model_name|temperature)|[A-Z_]*(MODEL(_NAME)?|PROMPT|TEMPERATURE)"
+    r"_?(model|model_name|temperature)|[A-Z_]*(MODEL(_NAME)?|TEMPERATURE)"
 ).fullmatch
 _CODE_OPTIONS = frozenset({"target", "variants", "scorers"})
 

@@ -59,8 +59,13 @@ def resumption(
         for result in (result for result in earlier.evals if result.key in wanted):
             source = store.load(heirs[result.key].path) if result.key in heirs else earlier
             found.stored[result.key][:0] = results = _results(source, result.key)
+            # A run that was cut off does not say which cases it selected, only how many.
+            is_cut_off = earlier.status == "incomplete"
+            had_all = not earlier.partial or (
+                is_cut_off and result.selected >= len(wanted[result.key])
+            )
             wanted[result.key].difference_update(case.id for case in results)
-            if not (earlier.partial and wanted[result.key]):
+            if had_all or not wanted[result.key]:
                 del wanted[result.key]
         if outputs:
             return found._replace(outputs=outputs)

@@ -455,3 +455,19 @@ def test_a_killed_run_leaves_no_earlier_junit_file(sandbox):
     sandbox.evals("class A(Base):\n    class Meta: target = os._exit")
     sandbox.run("--junitxml=junit.xml")
     assert not (sandbox.path / "junit.xml").exists()
+
+
+def test_a_cut_off_run_is_finished_and_not_filled_from_an_older_one(sandbox):
+    sandbox.evals("""
+        class A(Base):
+            class Meta:
+                dataset = numbers(3)
+                target = lambda n: echo(n) and Path("die").exists() and os._exit(9) or 1 // n
+    """)
+    sandbox.run()
+    die = sandbox.write("die", "")
+    sandbox.run("-k", "not case[0]")
+    die.unlink()
+    sandbox.take_calls()
+    sandbox.run("-k", "not case[0]", "--eval-resume")
+    assert sandbox.take_calls() == ["1", "2"]
