@@ -17,7 +17,6 @@ from pytest_evals.results.secrets import Secrets, shortened
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _WRONG_HEADER = " If a table's header was misread, set header_row or delimiter on its Dataset."
-_LEVELS_LOOKED_INTO = 6
 _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
@@ -35,13 +34,17 @@ class PlannedCase(msgspec.Struct, gc=False):
 class _Contents(Snapshot):
     """Looks into objects that are stored only by their type, so that their ids differ."""
 
+    # Objects may link to many others, such as all the rest of a graph.
+    _objects_left = 20
+
     def _builtin(self, value: Any) -> Any:
         with suppress(TypeError, NotImplementedError):
             return super()._builtin(value)
         for method in ("getvalue", "tobytes"):
             if hasattr(type(value), method):
                 return getattr(value, method)()
-        if len(self._open) > _LEVELS_LOOKED_INTO:
+        self._objects_left -= 1
+        if self._objects_left < 0:
             return type(value).__name__
         return {name: part for name, part in vars(value).items() if not name.startswith("_")}
 
@@ -140,7 +143,7 @@ class CaseBuilder:
         return case_id
 
     def _hashed_id(self, given: Any) -> str:
-        case_id = _hash(self._canonical(given), 6)
+        case_id = _hash(self._canonical(given, _Contents), 6)
         copies = self._copies_of_input[case_id] = self._copies_of_input.get(case_id, 0) + 1
         return case_id if copies == 1 else f"{case_id}-{copies}"
 
@@ -149,11 +152,11 @@ class CaseBuilder:
             return str(value)
         return str(Snapshot(self._secrets).whole(value))
 
-    def _canonical(self, value: Any) -> bytes:
+    def _canonical(self, value: Any, reader: type[Snapshot] = Snapshot) -> bytes:
         try:
             return _encode(value)
         except _UNENCODABLE:
-            return _encode(_Contents(self._secrets).whole(value))
+            return _encode(reader(self._secrets).whole(value))
 
     def _row_digest(self, row: dict[str, Any], position: int) -> str:
         try:

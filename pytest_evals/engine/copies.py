@@ -34,7 +34,8 @@ def _shallow_copy(record: Any) -> Any:
         return copy(record)
     # copy() would call a `__getattr__` that delegates to a field before that field is set.
     twin = object.__new__(type(record))
-    vars(twin).update(vars(record))
+    if type(record).__dictoffset__:
+        vars(twin).update(vars(record))
     return twin
 
 

@@ -23,18 +23,20 @@ class Fixtures:
     def __init__(self, node: "EvalClass", plan: Plan, *, rescoring: bool) -> None:
         if node.get_closest_marker("parametrize"):
             raise DeclarationError(f"It is marked with parametrize. {_USE_VARIANTS}")
-        self.info = info = _fixture_info(node, plan.fixtures(rescoring=rescoring))
-        if node.get_closest_marker("anyio") and "anyio_backend" not in info.names_closure:
-            definitions = (found[-1] for found in info.name2fixturedefs.values())
-            if any(_is_async(one.func) for one in definitions):
-                # As anyio does for an async test: without this, it leaves async fixtures alone.
-                self.info = info = _fixture_info(node, ("anyio_backend", *info.argnames))
         asked = {name for mark in node.iter_markers("usefixtures") for name in mark.args}
-        asked |= set(info.argnames)
-        if not plan.options.autouse:
-            kept = [name for name in info.initialnames if name in asked or self._is_wide(name)]
-            self.info = info = dataclasses.replace(info, initialnames=tuple(kept))
-            info.prune_dependency_tree()
+        names = plan.fixtures(rescoring=rescoring)
+        asked |= set(names)
+        only = None if plan.options.autouse else asked
+        info = self._resolve(node, names, only)
+        used = info.name2fixturedefs.keys() & info.names_closure
+        awaits = any(_is_async(info.name2fixturedefs[name][-1].func) for name in used)
+        if (
+            awaits
+            and node.get_closest_marker("anyio")
+            and "anyio_backend" not in info.names_closure
+        ):
+            # As anyio does for an async test: without this, it leaves async fixtures alone.
+            info = self._resolve(node, ("anyio_backend", *names), only)
         for name in info.names_closure:
             if name in info.name2fixturedefs and info.name2fixturedefs[name][-1].params:
                 fix = _ONE_BACKEND if name == "anyio_backend" else _USE_VARIANTS
@@ -47,6 +49,16 @@ class Fixtures:
         # The event loop of the async fixtures that were last set up, to which they are bound.
         self.loop: Any = None
         self._live: dict[str, Any] | None = None
+
+    def _resolve(self, node: "EvalClass", names: tuple[str, ...], only: set[str] | None) -> Any:
+        """With `only`, other function-scoped autouse fixtures are left out."""
+        self.info = info = _fixture_info(node, names)
+        if only is not None:
+            asked = only.union(names)
+            kept = [name for name in info.initialnames if name in asked or self._is_wide(name)]
+            self.info = dataclasses.replace(info, initialnames=tuple(kept))
+            self.info.prune_dependency_tree()
+        return self.info
 
     def _is_wide(self, name: str) -> bool:
         definitions = self.info.name2fixturedefs.get(name)

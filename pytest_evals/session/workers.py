@@ -175,5 +175,6 @@ def _check_same_cases(first: Manifest, other: Manifest) -> None:
             raise pytest.UsageError(
                 f"{result.label}: workers collected different cases, or in a different order. Each "
                 "worker reads the dataset for itself, so seed any shuffle or sample in it, as in "
-                "random.Random(0).shuffle(rows), and sort what comes from a set."
+                "random.Random(0).shuffle(rows), and sort what comes from a set. If an input "
+                "holds a time or a random value, set Meta.case_id_field."
             )
