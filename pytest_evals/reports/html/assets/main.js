@@ -79,7 +79,10 @@ function show(shown) {
   const title = element("span", {}, badge(shown.status), badge(shown.change), element("bdi", {}, shown.id));
   byId("detail-title").replaceChildren(title);
   byId("detail-body").replaceChildren(element("div", {}, caseDetail(shown)));
-  if (!dialog.open) dialog.showModal();
+  if (!dialog.open) {
+    dialog.showModal();
+    byId("detail-body").focus();
+  }
   byId("detail-body").scrollTop = 0;
 }
 
