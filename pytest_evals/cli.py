@@ -1,6 +1,7 @@
 """The `pytest-evals` command: its arguments, its output and its exit codes."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -34,6 +35,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    # Runs hold no cycles, and scanning a large one for them takes as long as reading it.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         outcome: commands.Outcome = options.command(options)
         has_file_on_stdout = STDOUT in vars(options).values()
@@ -43,6 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        if was_collecting:
+            gc.enable()
     return OK if outcome.passed else GATE_MISSED
 
 
