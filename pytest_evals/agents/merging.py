@@ -30,9 +30,9 @@ def without_history(recorded: list[Step], run: Conversation) -> AgentRun:
     """Where responses were recorded, turns before them and the last question were only given."""
     twins = _twins(recorded, run.steps)
     turns = [at for at in twins.values() if run.steps[at]["type"] == "model"]
-    if not turns or not run.earlier_steps:
+    if not turns or not (earlier := run.earlier_steps()):
         return run
-    steps = run.steps[min(run.earlier_steps, *twins.values()) :]
+    steps = run.steps[min(earlier, *twins.values()) :]
     return AgentRun.exactly(run.output, tool_names(steps), steps)
 
 

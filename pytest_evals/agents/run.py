@@ -1,6 +1,6 @@
 """What an agent did for one input, in the same form for every SDK."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
@@ -75,8 +75,8 @@ class Conversation(AgentRun):
     """The run of a list of chat messages, which may open with history or examples."""
 
     __slots__ = ("earlier_steps",)
-    # How many steps come before the last question.
-    earlier_steps: int
+    # Counts the steps before the last question, which most runs are never asked for.
+    earlier_steps: Callable[[], int]
 
 
 def error_text(error: object) -> str:

@@ -11,6 +11,8 @@ from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
+from pytest_evals.scoring.describing import closure_of
+
 _PLAIN = (str, int, float, bool)
 _is_setting = re.compile(
     r"_?(model|model_name|temperature)|[A-Z_]*(MODEL(_NAME)?|TEMPERATURE)"
@@ -54,12 +56,8 @@ def _settings(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
-    code = function.__code__
-    found = {name: function.__globals__.get(name) for name in code.co_names}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The cell is still empty.
-            found[name] = cell.cell_contents
-    return found
+    read = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return read | closure_of(function)
 
 
 def _source(code: CodeType) -> object:

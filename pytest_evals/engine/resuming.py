@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from pytest_evals.errors import EvalsError, StoreError
@@ -39,6 +40,7 @@ def resumption(
     """
     wanted = {key: set(ids) for key, ids in selected.items() if ids}
     found = Resumption([], defaultdict(list))
+    load = cache(store.load)  # Several evals may have the same heir.
     for entry, heirs in _unfinished(store, run, wanted):
         is_latest = not found.uuids
         if rescored and entry.summary.rescored_from != rescored.uuid:
@@ -57,7 +59,7 @@ def resumption(
             break
         found.uuids.append(earlier.uuid)
         for result in (result for result in earlier.evals if result.key in wanted):
-            source = store.load(heirs[result.key].path) if result.key in heirs else earlier
+            source = load(heirs[result.key].path) if result.key in heirs else earlier
             found.stored[result.key][:0] = results = _results(source, result.key)
             # A run that was cut off does not say which cases it selected, only how many.
             is_cut_off = earlier.status == "incomplete"

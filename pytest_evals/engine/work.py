@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from pytest_evals.agents.usage import total_usage
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
@@ -112,7 +113,7 @@ def _combined(trials: list[Trial], passes_needed: int) -> Trial:
     for trial in trials:
         for name, value in trial.scores.items():
             values.setdefault(name, []).append(value)
-    usage = _total([trial.usage for trial in trials])
+    usage = total_usage(trial.usage for trial in trials)
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
     return replace(
         next(trial for trial in trials if trial.status == status),
@@ -120,7 +121,7 @@ def _combined(trials: list[Trial], passes_needed: int) -> Trial:
         duration=math.fsum(trial.duration for trial in trials),
         usage=usage,
         cost_usd=math.fsum(costs) if usage and costs else None,
-        judge_usage=_total([trial.judge_usage for trial in trials]),
+        judge_usage=total_usage(trial.judge_usage for trial in trials),
         retries=sum(trial.retries for trial in trials),
         reused=all(trial.reused for trial in trials),
     )
@@ -134,8 +135,3 @@ def _status(counts: Counter[Status], passes_needed: int) -> Status:
     if counts["errored"]:
         return "errored"
     return "undecided" if counts["passed"] + counts["undecided"] >= passes_needed else "failed"
-
-
-def _total(usages: list[Usage | None]) -> Usage | None:
-    known = [usage for usage in usages if usage]
-    return sum(known, Usage(0, 0)) if len(known) == len(usages) else None

@@ -51,19 +51,25 @@ def is_plain_number(value: Any) -> bool:
     return type(value) in (bool, int, float)
 
 
-def _constants_in_closure(function: Any) -> dict[str, Any]:
+def closure_of(function: Any) -> dict[str, Any]:
     cells = getattr(function, "__closure__", None)
     if not isinstance(cells, tuple):
         return {}
     from contextlib import suppress
+
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+        with suppress(ValueError):  # The cell is still empty.
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _constants_in_closure(function: Any) -> dict[str, Any]:
+    if not (variables := closure_of(function)):
+        return {}
     from dis import get_instructions
 
     # A variable that the function assigns, such as a counter, is state and not an argument.
-    code = function.__code__
-    assigned = {step.argval for step in get_instructions(code) if step.opname == "STORE_DEREF"}
-    constants = {}
-    for name, cell in zip(code.co_freevars, cells, strict=True):
-        with suppress(ValueError):  # The cell is still empty.
-            if name not in assigned:
-                constants[name] = cell.cell_contents
-    return constants
+    steps = get_instructions(function.__code__)
+    assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+    return {name: value for name, value in variables.items() if name not in assigned}

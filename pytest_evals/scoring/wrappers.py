@@ -17,7 +17,6 @@ from pytest_evals.scoring.values import as_text
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
-    from pytest_evals.results.records import Usage
 
 
 @factory("token_f1")
@@ -69,6 +68,8 @@ def _best(
 
 
 def _with_judgements(best: Any, judged: list[Score]) -> Score:
+    from pytest_evals.agents.usage import total_usage
+
     # The reply that could not be read might have been the best.
     unread = next((s for s in judged if s.unreadable), None) if score_value(best) < 1 else None
     source = best if unread is None else unread
@@ -80,15 +81,10 @@ def _with_judgements(best: Any, judged: list[Score]) -> Score:
         reason,
         reply=getattr(source, "reply", None),
         unreadable=unread is not None,
-        usage=_total_usage(judged),
+        usage=total_usage(one.usage for one in judged),
     )
     score.is_counted = all(one.is_counted for one in judged)
     return score
-
-
-def _total_usage(judged: list[Score]) -> "Usage | None":
-    known = [score.usage for score in judged if score.usage is not None]
-    return sum(known[1:], known[0]) if len(known) == len(judged) else None
 
 
 @factory(r'r"Answer: (.*)", exact_match')

@@ -1,6 +1,5 @@
 """Amending the junit file that pytest wrote with what pytest cannot be told about a case."""
 
-import os
 from collections.abc import Generator
 from pathlib import Path
 from xml.etree import ElementTree
@@ -21,10 +20,9 @@ _LONGEST_REASON = 500
 
 
 class Junit:
-    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+    def __init__(self, path: Path, controller: Controller) -> None:
         self._controller = controller
-        given = os.path.expanduser(os.path.expandvars(config.getoption("xmlpath")))
-        self._path = Path(given).absolute()
+        self._path = path
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

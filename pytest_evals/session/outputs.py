@@ -33,7 +33,7 @@ class Outputs:
         kinds = ("json", "html", "markdown", "csv")
         self._paths = {kind: path for kind in kinds if (path := path_of(kind))}
         junit = config.getoption("xmlpath", None)
-        self._junit = [here / os.path.expanduser(os.path.expandvars(junit))] if junit else []
+        self.junit = here / os.path.expanduser(os.path.expandvars(junit)) if junit else None
         taken = {f"--eval-{flag}'s file": path_of(flag) for flag in ("baseline", "rescore")}
         for kind, path in self._paths.items():
             if path.is_dir() or path.suffix == ".py" or path.name == "-" or is_in_a_store(path):
@@ -43,7 +43,9 @@ class Outputs:
 
     def clear_earlier_runs(self) -> None:
         """Remove their files, which a run that is killed or refused would leave as its own."""
-        self._remove(filter(_is_ours, (*self._paths.values(), *self._junit)))
+        self._remove(
+            path for path in (*self._paths.values(), self.junit) if path and _is_ours(path)
+        )
 
     def clear_all(self, datasets: Mapping[str, Path | None]) -> None:
         for kind, path in self._paths.items():

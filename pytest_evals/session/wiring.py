@@ -57,10 +57,10 @@ def install(config: pytest.Config) -> None:
     else:
         controller.crew = collection.runner = CaseRunner(config, controller, secrets)
         register(controller.crew, "evals-runner")
-    if config.getoption("xmlpath", None):
+    if outputs.junit:
         from pytest_evals.session.junit import Junit
 
-        register(Junit(config, controller), "evals-junit")
+        register(Junit(outputs.junit, controller), "evals-junit")
 
 
 def _is_distributed(config: pytest.Config) -> bool:

@@ -1,6 +1,7 @@
 """Lists of chat messages: OpenAI's form, Responses items and Anthropic's content blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from pytest_evals.agents.run import AgentRun, Conversation
@@ -18,10 +19,14 @@ def read(value: object) -> AgentRun | None:
     if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in value):
         return None
     trace = follow(value)
-    asked = max((at for at, item in enumerate(value) if _is_question(item)), default=0)
     run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps)
-    run.earlier_steps = len(follow(value[:asked]).steps)
+    run.earlier_steps = partial(_earlier_steps, value)
     return run
+
+
+def _earlier_steps(messages: Sequence[object]) -> int:
+    asked = max((at for at, item in enumerate(messages) if _is_question(item)), default=0)
+    return len(follow(messages[:asked]).steps)
 
 
 def _is_question(item: object) -> bool:
