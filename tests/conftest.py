@@ -16,6 +16,7 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
     HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
