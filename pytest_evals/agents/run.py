@@ -9,6 +9,10 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.results.records import Step, Usage
 
 
+class CutOff(str):
+    """The error of a run whose reply stopped before its end, as at a token limit or a filter."""
+
+
 class AgentRun:
     """An agent's answer, with how it got there.
 
@@ -56,6 +60,11 @@ class AgentRun:
         run.tools_used, run.steps, run.usage, run.error = tools_used, steps, usage, error
         return run
 
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether the error is that the reply stopped early. `output` is then the partial text."""
+        return isinstance(self.error, CutOff)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AgentRun):
             return NotImplemented
@@ -80,7 +89,9 @@ class Conversation(AgentRun):
 
 
 def error_text(error: object) -> str:
-    return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
+    if isinstance(error, BaseException):
+        return f"{type(error).__name__}: {error}"
+    return error if isinstance(error, CutOff) else str(error)
 
 
 def _several(given: Any, name: str) -> Iterable[Any]:
