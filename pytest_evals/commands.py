@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pytest_evals.errors import EvalsError, StoreError, suggestion
 from pytest_evals.reports import terminal
 from pytest_evals.reports.text import printable
+from pytest_evals.reports.wording import skips
 from pytest_evals.results import gate
 from pytest_evals.results.compare import (
     NOTHING_IN_COMMON,
@@ -138,7 +139,9 @@ def diff(options: Namespace) -> Outcome:
         if not after.fail_on_regression:
             return text
         verdict = "passed" if after.gate.passed else "failed"
-        reasons = "".join(f"\n  - {printable(reason)}" for reason in after.gate.reasons)
+        reasons = "".join(
+            f"\n  - {printable(reason)}" for reason in (*after.gate.reasons, *skips(after))
+        )
         return (
             f"{text}\n\nGate {verdict} (--fail-on-regression {after.fail_on_regression}){reasons}"
         )
@@ -160,6 +163,7 @@ def _diff_data(after: Run, before: Run) -> dict[str, Any]:
         "uuid": after.uuid,
         "gate": after.gate,
         "evals": [{field: getattr(result, field) for field in shown} for result in after.evals],
+        "pooled": after.pooled,
         "only_in_baseline": [result.key for result in before.evals if result.key not in kept],
     }
 

@@ -40,6 +40,7 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
         metrics=options.metrics,
         group_by=options.group_by,
         price=options.price,
+        optional=options.optional,
     )
     return EvalResult.empty(
         cls.__name__,

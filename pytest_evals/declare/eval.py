@@ -1,6 +1,6 @@
 """The class that users subclass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,6 +27,7 @@ class Eval:
     variant: str | None = None
 
     _plan: "Plan"
+    _apply_scorers: "Callable[[Case, Any], dict[str, Any]]"
     _file: ClassVar[Path | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -56,9 +57,10 @@ class Eval:
         def score(self, case, output):
             """Apply `Meta.scorers` to what `predict` returned. Return a dict, or one score.
 
-            An async scorer's value is an awaitable here; it is awaited once you return it.
+            An async scorer's value is an awaitable here; it is awaited once you return it. A
+            scorer that raises is left out, and makes the case errored.
             """
-            return self._plan.call_scorers(case, output)
+            return self._apply_scorers(case, output)
 
     def decide(self, scores: Mapping[str, float]) -> bool | None:
         """Whether the trial passes, or None for no verdict.

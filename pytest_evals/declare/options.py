@@ -28,6 +28,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     required: tuple[str, ...] = ()
     max_cases: int | None = None
     fail_fast: bool = False
+    optional: bool = False
     min_pass_rate: float | None = None
     concurrency: int | None = None
     timeout: float | None = None
@@ -182,6 +183,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "required": _names,
     "max_cases": _whole_number(1),
     "fail_fast": _flag,
+    "optional": _flag,
     "min_pass_rate": check_rate,
     "concurrency": _whole_number(1),
     "timeout": _seconds,

@@ -18,6 +18,7 @@ from pytest_evals.declare.meta import (
     is_abstract,
     overrides,
 )
+from pytest_evals.declare.mlango_methods import refuse_mlango_methods
 from pytest_evals.declare.options import Options, parse_options
 from pytest_evals.declare.rows import CaseBuilder, PlannedCase
 from pytest_evals.declare.sources import iter_rows
@@ -80,6 +81,7 @@ class Plan:
         """A fresh Eval. `prepared` is one that fixtures have already set attributes on."""
         instance = self.cls() if prepared is None else copy.copy(prepared)
         instance._plan, instance.trial, instance.variant = self, trial, self.variant
+        instance._apply_scorers = self.call_scorers
         return instance
 
     def dataset_cases(self) -> Iterator[Case]:
@@ -148,6 +150,7 @@ def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan
 
         given["scorers"] = {"exact": exact_match}
     options = parse_options(given)
+    refuse_mlango_methods(cls)
     _check_attributes(cls)
     _check_methods(cls)
     plans = [Plan(cls, options, variant, dataset_folder) for variant in options.variants or [None]]

@@ -19,11 +19,11 @@ class Attempts:
 
     __slots__ = ("_began", "_caller", "_most_retries", "retries")
 
-    def __init__(self, caller: Caller, most_retries: int) -> None:
+    def __init__(self, caller: Caller, most_retries: int, retries_so_far: int = 0) -> None:
         self._caller = caller
         self._most_retries = most_retries
         self._began = perf_counter()
-        self.retries = 0
+        self.retries = retries_so_far
 
     def elapsed(self) -> float:
         return perf_counter() - self._began
@@ -32,7 +32,8 @@ class Attempts:
         self, function: Callable[[], Any], is_async: bool, renew: Callable[[], None] | None = None
     ) -> Any:
         """What the function gives, awaited if need be. `renew` is called before each retry."""
-        tries = 0
+        # A target's tries go on from those that it had with earlier fixtures.
+        tries = self.retries if renew else 0
         while True:
             began = perf_counter()
             try:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeAlias, TypeVar
 
+from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.errors import EvalsError
 
 T = TypeVar("T")
@@ -42,7 +43,10 @@ class Caller:
 
     async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
         """What the function gives, awaited if need be."""
-        value = function()
+        try:
+            value = function()
+        finally:
+            interrupts.raise_if_swallowed()
         return _await_on_shared_loop(value) if is_awaitable(value) else value
 
     async def back_off(self, seconds: float, tries: int) -> None:

@@ -105,9 +105,12 @@ class ConcurrentSweep(Sweep):
             if work.todo:
                 self._on_loop(self._fill)
             try:
-                self._wait(lambda: work.result is not None or (self.stopped and not work.running))
+                self._wait(lambda: work.result is not None or self._is_paused(work))
             finally:
                 self._awaited = None
+
+    def _is_paused(self, work: Work) -> bool:
+        return (self.stopped or work.needs_fresh_fixtures) and not work.running
 
     def hold(self) -> None:
         self._held = True
@@ -162,7 +165,7 @@ class ConcurrentSweep(Sweep):
 
     def _next_work(self) -> Work | None:
         awaited = self._awaited
-        if awaited and awaited.todo:
+        if awaited and awaited.may_start_trial:
             return awaited
         while self._queue and not self._queue[0].todo:
             self._queue.popleft()
@@ -203,7 +206,7 @@ class ConcurrentSweep(Sweep):
         with self._changed:
             if self._closed or self._flying.pop(trial_run, None) is None:
                 return False
-            self._deliver(trial_run.work, record)
+            self._deliver(trial_run, record)
             if trial_run.work is self._awaited or not self._flying:
                 self._changed.notify_all()
             return True
@@ -225,6 +228,7 @@ class ConcurrentSweep(Sweep):
         for trial_run, (_, caller) in list(self._flying.items()):
             if caller.last_active is None:  # It never began, so it can on the new loop.
                 trial_run.work.running -= 1
+                trial_run.work.needs_fresh_fixtures = False
                 trial_run.work.todo.append((trial_run.record.trial, trial_run.stored))
                 self._queue.appendleft(trial_run.work)
             else:

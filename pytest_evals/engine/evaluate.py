@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.options import Options, check_option
 from pytest_evals.declare.plan import Plan, make_plans
+from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.engine.launcher import Launcher, concurrency_hint
 from pytest_evals.engine.progress import Progress
 from pytest_evals.engine.recorder import RunRecorder, Selection
 from pytest_evals.engine.settings import RunSettings, in_shard, parse_shard
 from pytest_evals.engine.sweep import Sweep
 from pytest_evals.errors import DeclarationError, suggestion
+from pytest_evals.results.records import Scope
 from pytest_evals.results.report import Report
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.results.store import DEFAULT_FOLDER, project_root
@@ -39,13 +41,17 @@ class Evaluation:
         self._ids = [case.id for case in self._cases]
         selections = [Selection(plan.result, self._ids) for plan in plans]
         self._sweeps: list[Sweep] = []
-        self._recorder = RunRecorder(settings, selections, secrets, on_store_error=self._stop)
+        scope = Scope(paths=[plans[0].result.node_id], collected=[plan.key for plan in plans])
+        self._recorder = RunRecorder(
+            settings, selections, secrets, scope=scope, on_store_error=self._stop
+        )
         self._launcher = Launcher(self._recorder, secrets)
         self._plans = plans
 
     def run(self) -> Report:
         self._prepare(None)
-        return self._run()
+        with interrupts.watching_ctrl_c():
+            return self._run()
 
     async def run_async(self) -> Report:
         import asyncio

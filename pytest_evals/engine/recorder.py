@@ -20,7 +20,7 @@ from pytest_evals.results.compare import check_comparable, counterpart
 from pytest_evals.results.git import git_state
 from pytest_evals.results.journal import Line
 from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import FORMAT, CaseResult, EvalResult, Gate, Run
+from pytest_evals.results.records import FORMAT, CaseResult, EvalResult, Gate, Run, Scope
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.results.store import Store
 from pytest_evals.results.verdict import ExtraMetrics, conclude
@@ -42,11 +42,14 @@ class RunRecorder:
         selections: Sequence[Selection],
         secrets: Secrets,
         *,
+        scope: Scope,
         partial: bool = False,
+        chosen_by_outcome: bool = False,
         on_store_error: Callable[[], None],
     ) -> None:
         self.store = Store(settings.eval_dir)
-        self.run = run = _new_run(settings, selections, secrets, partial)
+        self.run = run = _new_run(settings, selections, secrets)
+        run.scope, run.partial, run.chosen_by_outcome = scope, partial, chosen_by_outcome
         self.evals = {result.key: result for result in run.evals}
         # Each case's latest result, by eval and id.
         self.results: dict[str, dict[str, CaseResult]] = {key: {} for key in self.evals}
@@ -181,9 +184,7 @@ def _by_id(cases: list[CaseResult] | None, ids: Sequence[str]) -> dict[str, list
     return found
 
 
-def _new_run(
-    settings: RunSettings, selections: Sequence[Selection], secrets: Secrets, partial: bool
-) -> Run:
+def _new_run(settings: RunSettings, selections: Sequence[Selection], secrets: Secrets) -> Run:
     for selection in selections:
         selection.result.selected = len(selection.ids)
     stored = Snapshot(secrets).value
@@ -198,7 +199,6 @@ def _new_run(
         tags=stored(settings.tags),
         notes=stored(settings.notes),
         git=git_state(settings.root),
-        partial=partial,
         shard=settings.shard,
         min_pass_rate=settings.min_pass_rate,
         fail_on_regression=settings.fail_on_regression,

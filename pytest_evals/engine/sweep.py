@@ -7,6 +7,7 @@ from typing import Protocol
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
 from pytest_evals.engine.callers import Caller, run_to_end
+from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.engine.pacer import Pacer
 from pytest_evals.engine.reuse import Briefing, assign
 from pytest_evals.engine.trial import TrialRun
@@ -69,16 +70,18 @@ class Sweep:
         """Let these run ahead of their turn. The caller will spend that long on each, in order."""
 
     def finish(self, work: Work) -> None:
-        """Return when the case has its result, or will get none because the sweep stopped."""
-        while work.todo and not self.stopped:
+        """Return when the case has its result, needs fresh fixtures, or the sweep has stopped."""
+        while work.may_start_trial and not self.stopped:
             if self._pacer and (delay := self._delay(work)):
                 time.sleep(min(delay, 0.2))
                 continue
-            trial = run_to_end(self._begin(work).run(self.caller))
+            trial_run = self._begin(work)
+            trial = run_to_end(trial_run.run(self.caller))
+            interrupts.raise_if_swallowed()
             if trial.duration > _NOTICEABLE_SECONDS and not trial.reused:
                 before, self._computed = self._computed, time.process_time()
                 self.idle_seconds += max(0.0, trial.duration - (self._computed - before))
-            self._deliver(work, trial)
+            self._deliver(trial_run, trial)
 
     def hold(self) -> None:
         """Start only the cases that are asked for."""
@@ -103,14 +106,21 @@ class Sweep:
             work.started = True
             self._sink.started(self.plan.key, work.case.id)
         work.running += 1
+        work.needs_fresh_fixtures = work.fixtures_serve_one_try
         return TrialRun(work, *work.todo.pop(0))
 
-    def _deliver(self, work: Work, trial: CaseResult) -> None:
-        work.trials.append(trial)
-        if len(work.trials) < self.plan.options.repeats:
-            self._sink.spare(trial)
-        elif work.result is None:
-            self._publish(work, work.conclude())
+    def _deliver(self, trial_run: TrialRun, trial: CaseResult) -> None:
+        work = trial_run.work
+        if trial_run.was_refused:
+            work.refusals = trial.retries
+            work.todo.insert(0, (trial.trial, None))
+        else:
+            work.refusals = 0
+            work.trials.append(trial)
+            if len(work.trials) < self.plan.options.repeats:
+                self._sink.spare(trial)
+            elif work.result is None:
+                self._publish(work, work.conclude())
         work.running -= 1
 
     def _publish(self, work: Work, result: CaseResult) -> None:

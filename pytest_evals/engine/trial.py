@@ -17,6 +17,7 @@ from pytest_evals.declare.case import Case
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
 from pytest_evals.engine.copies import copy_data
+from pytest_evals.engine.own_score import OwnScore
 from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
 from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
@@ -29,9 +30,15 @@ from pytest_evals.scoring.score import Score, score_value
 _INSTANT_SECONDS = 0.001
 
 
+class _NeedsFreshFixtures(Exception):
+    """The target was refused, and must not be tried again on the fixtures that it has used."""
+
+
 class TrialRun:
     """With `stored`, that trial's output is scored again, and its `scores` are kept."""
 
+    # If so, the record is no result: the trial starts over once it has fresh fixtures.
+    was_refused = False
     _stage: Stage = "target"
     # The target's, until it has returned.
     _recording: Recording | None = None
@@ -49,16 +56,21 @@ class TrialRun:
     async def run(self, caller: Caller) -> CaseResult:
         """The case's result, as if this were its only trial."""
         record = self.record
-        self._attempts = attempts = Attempts(caller, self.plan.options.retries)
+        self._attempts = attempts = Attempts(caller, self.plan.options.retries, self.work.refusals)
         try:
             self._freshen()
             output, run = self._restore(self.stored) if self.stored else await self._predict()
             self._stage = "scorer"
             # A judge's own steps are no part of the case's trace.
             with Recording() as self._judging:
-                await (self._call_score(output) if self.plan.own_score else self._call_scorers(run))
+                if self.plan.own_score:
+                    await self._call_score(output, run)
+                else:
+                    await self._call_scorers(run)
             if record.error is None:
                 self._decide()
+        except _NeedsFreshFixtures:
+            self.was_refused = True
         except BaseException as error:
             self._end_with(error)
         if (judging := self._judging) is not None:
@@ -89,10 +101,15 @@ class TrialRun:
         if self._recording:
             self._recording.clear()
 
+    def _renew(self) -> None:
+        if self.work.fixtures_serve_one_try:
+            raise _NeedsFreshFixtures
+        self._freshen()
+
     async def _predict(self) -> tuple[Any, AgentRun]:
         with Recording() as recording:
             self._recording = recording
-            output = await self._attempts.call(self._call_target, self.plan.is_async, self._freshen)
+            output = await self._attempts.call(self._call_target, self.plan.is_async, self._renew)
         self.record.latency = self._attempts.elapsed()
         try:
             read = read_result(output)
@@ -179,32 +196,15 @@ class TrialRun:
                 self._note_scores(values.copy())
                 values.clear()
 
-    async def _call_score(self, output: Any) -> None:
-        case, fixtures = self._fresh_case(), self._fixtures(self.plan.score_fixtures)
-        values: dict[Any, Any] = {}
-
-        async def gather(returned: Any) -> None:
-            while is_awaitable(returned):
-                returned = await returned
-            values.update(returned if isinstance(returned, Mapping) else {"score": returned})
-            for name, value in values.items():
-                if is_awaitable(value):
-                    values[name] = await value
-
-        def call() -> Any:
-            returned = self._eval.score(case, output, **fixtures)
-            scores = returned if isinstance(returned, Mapping) else {"score": returned}
-            if any(map(is_awaitable, scores.values())):
-                return gather(returned)
-            return values.update(scores)
-
+    async def _call_score(self, output: Any, run: AgentRun) -> None:
+        own = OwnScore(self.plan, self._eval, output, run)
+        call = partial(own.call, self._fresh_case(), self._fixtures(self.plan.score_fixtures))
         try:
-            await self._attempts.call(call, self.plan.score_is_async, values.clear)
+            await self._attempts.call(call, self.plan.score_is_async)
         finally:
-            known = {
-                name: value for name, value in values.copy().items() if not is_awaitable(value)
-            }
-            self._note_scores({self._text(str(name)): value for name, value in known.items()})
+            self._note_scores({self._text(str(name)): value for name, value in own.values.items()})
+            for name, error in own.errors.copy().items():
+                self._note_error(error, str(name))
 
     def _note_scores(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():

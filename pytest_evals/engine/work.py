@@ -27,6 +27,11 @@ class Work:
     fixtures: Mapping[str, Any] = {}
     # The instance that the case's fixtures were bound to.
     prepared: Eval | None = None
+    # Function-scoped fixtures serve one try. The next one waits until they are set up anew.
+    fixtures_serve_one_try = False
+    needs_fresh_fixtures = False
+    # How often the trial that waits for fresh fixtures has been refused.
+    refusals = 0
     timeout: float | None = None
     # The caller's context variables, as fixtures left them.
     context: contextvars.Context | None = None
@@ -47,6 +52,15 @@ class Work:
         self.trials: list[Trial] = []
         # Each trial still to start, with the stored trial whose output it scores, if any.
         self.todo: list[tuple[int, Trial | None]] = []
+
+    @property
+    def may_start_trial(self) -> bool:
+        return bool(self.todo) and not self.needs_fresh_fixtures
+
+    def take_fixtures(self, fixtures: Mapping[str, Any], prepared: Eval | None) -> None:
+        """Use these function-scoped fixtures for the next try, and for no other."""
+        self.fixtures, self.prepared, self.context = fixtures, prepared, None
+        self.fixtures_serve_one_try, self.needs_fresh_fixtures = True, False
 
     def blank(self, status: Status) -> CaseResult:
         """The case's record, before a target has given anything."""

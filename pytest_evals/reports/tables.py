@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.text import one_line
-from pytest_evals.results.metrics import GAP_METRICS, LATENCY_METRICS
+from pytest_evals.results.metrics import SPENDING_METRICS
 from pytest_evals.results.records import EvalResult, Group, Run
 
 # An eval, as its one result or as a result for each variant.
@@ -75,7 +75,7 @@ def counts_table(run: Run, results: Variants, *, titled: bool = False) -> Table:
 
 def scorer_names(variants: Variants) -> list[str]:
     """Declared scorers too, so that one that never gave a score is seen to be missing."""
-    return _union([*result.declaration.scorers, *result.mean_scores] for result in variants)
+    return _union([*result.declaration.scorer_names, *result.mean_scores] for result in variants)
 
 
 def figures_table(variants: Variants, widest: int) -> Table:
@@ -95,7 +95,7 @@ def figures_table(variants: Variants, widest: int) -> Table:
 
 def metrics_table(variants: Variants) -> Table:
     """The metrics that have no table of their own."""
-    elsewhere = {*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()}
+    elsewhere = set(SPENDING_METRICS)
     if any(confusion(result) for result in variants):
         elsewhere.add("confusion")
     repeats = variants[0].declaration.repeats

@@ -63,7 +63,24 @@ def verdict(run: Run) -> str:
 
 def verdict_reasons(run: Run) -> list[str]:
     reasons = met(run) if run.gate.passed else run.gate.reasons
-    return [one_line(reason, _LONGEST_REASON) for reason in reasons]
+    return [one_line(reason, _LONGEST_REASON) for reason in (*reasons, *skips(run))]
+
+
+def skips(run: Run) -> list[str]:
+    """A sentence for each eval or file that was skipped whole, unless it failed the gate."""
+    said = [
+        f"{run.title(result)}: every case was skipped, so nothing was measured."
+        for result in run.evals
+        if result.is_wholly_skipped and not _is_among_reasons(run, result)
+    ]
+    for file in run.scope.skipped_eval_files if run.scope else ():
+        said.append(f"{file} was skipped, so none of its evals was measured.")
+    return said
+
+
+def _is_among_reasons(run: Run, result: EvalResult) -> bool:
+    subject = f"{run.title(result)}: every case was skipped"
+    return any(reason.startswith(subject) for reason in run.gate.reasons)
 
 
 def caveats(run: Run) -> list[str]:
@@ -166,6 +183,8 @@ def tokens(result: EvalResult, prefix: str = "") -> str:
 
 
 def paired_test(comparison: Comparison) -> str:
+    if comparison.p_value is None:
+        return "no test of significance, as the cases were chosen by their earlier outcome"
     return f"{figures.p_value(comparison.p_value)} ({_TESTS[comparison.test]}, two-sided)"
 
 
@@ -195,6 +214,8 @@ def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[st
     for kind in ("added", "removed", "edited"):
         if ids := getattr(comparison, kind):
             lines.append(f"{len(ids):,} {kind}, not paired: {id_list(ids, every_id=every_id)}")
+    if ids := comparison.edited_broke:
+        lines.append(f"edited, and no longer passing: {id_list(ids, every_id=every_id)}")
     return lines
 
 

@@ -37,7 +37,7 @@ def bound_met(result: EvalResult, bound: MetricBound) -> str:
 def _figures(result: EvalResult) -> dict[str, Any]:
     return {
         "pass_rate": result.pass_rate,
-        **dict.fromkeys(result.declaration.scorers),
+        **dict.fromkeys(result.declaration.scorer_names),
         **result.mean_scores,
         **result.metrics,
     }

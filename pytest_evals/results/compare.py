@@ -9,22 +9,22 @@ import msgspec
 
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.metrics import count_passes
+from pytest_evals.results.missing import missing_evals
 from pytest_evals.results.records import (
     CaseResult,
     Comparison,
     Declaration,
     EvalResult,
+    PooledTest,
     Run,
     ScoreChange,
 )
 from pytest_evals.results.statistics import SIGNIFICANCE, PValues, mcnemar, sign_flip
 from pytest_evals.results.summary import counted_cases
+from pytest_evals.results.usable import why_unusable
 
 # A suite is too small if it would probably miss a fall in pass rate of this much.
 NOTABLE_DROP = 0.1
-_Z_ONE_SIDED = 1.645
-# Fewer cases than this, all breaking, still give a one-sided p above 0.05.
-_FEWEST_FLIPS = 5
 
 NOTHING_IN_COMMON = (
     "no case is in common with the baseline: every id, input or reference differs. "
@@ -35,17 +35,58 @@ NOTHING_IN_COMMON = (
 _Pair: TypeAlias = tuple[CaseResult, CaseResult]
 
 
+class _Pairing:
+    """Two runs' cases, matched by id. A skipped case has no result, so it counts as absent."""
+
+    def __init__(self, before: EvalResult, after: EvalResult) -> None:
+        self.before = before
+        self.after = after
+        self.pairs: list[_Pair] = []
+        # These have the same id on both sides, but another input or reference.
+        self.edited: list[_Pair] = []
+        self.added: list[CaseResult] = []
+        unpaired = {case.id: case for case in counted_cases(before)}
+        for case in counted_cases(after):
+            old = unpaired.pop(case.id, None)
+            if old is None:
+                self.added.append(case)
+            elif old.digest != case.digest:
+                self.edited.append((old, case))
+            else:
+                self.pairs.append((old, case))
+        if after.ran_whole:
+            self.removed = list(unpaired.values())
+        else:
+            # What a narrowed or unfinished run did not reach may well still be in the dataset.
+            self.removed = [unpaired[case.id] for case in after.cases if case.id in unpaired]
+
+
 def compare_runs(run: Run, baseline: Run) -> None:
-    """Give each of the run's evals its comparison, or mark it as new."""
+    """Give each of the run's evals its comparison, or mark it as new. Note those that it lacks."""
     run.baseline = baseline.uuid
+    # A narrowed or broken-off baseline may lack an eval that is not new at all.
+    baseline_is_whole = not baseline.partial and not baseline.problems
+    found: list[EvalResult] = []
+    pairings: list[_Pairing] = []
     for result in run.evals:
         before = counterpart(baseline, result, run.evals)
+        result.comparison, result.new = None, False
         if before is None or before.skipped == before.available:
-            # A narrowed or broken-off baseline may lack an eval that is not new at all.
-            is_whole = not baseline.partial and not baseline.problems
-            result.comparison, result.new = None, is_whole
+            result.new = baseline_is_whole
         else:
-            result.comparison, result.new = compare(before, result, baseline.uuid), False
+            found.append(before)
+            pairings.append(_Pairing(before, result))
+    run.missing = missing_evals(run, baseline, found)
+
+    can_test = not (run.chosen_by_outcome or baseline.chosen_by_outcome)
+    tested = [pairing for pairing in pairings if pairing.pairs]
+    run.pooled = _pooled_test(tested) if can_test and len(tested) > 1 else None
+    # Holm's correction asks this much of the smallest p-value.
+    level = SIGNIFICANCE / max(1, len(tested) + (run.pooled is not None))
+    for pairing in pairings:
+        comparison = _compare(pairing, baseline.uuid, level, can_test=can_test)
+        comparison.baseline_fault = why_unusable(pairing.before)
+        pairing.after.comparison = comparison
 
 
 def compare_variants(run: Run) -> None:
@@ -57,7 +98,12 @@ def compare_variants(run: Run) -> None:
             continue
         first = firsts.setdefault((result.file, result.name), result)
         if first is not result:
-            result.variant_comparison = compare(first, result, str(first.variant))
+            result.variant_comparison = _compare(
+                _Pairing(first, result),
+                str(first.variant),
+                SIGNIFICANCE,
+                can_test=not run.chosen_by_outcome,
+            )
 
 
 def counterpart(
@@ -101,65 +147,88 @@ def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence
 def shares_nothing(result: EvalResult) -> bool:
     """Whether the whole eval ran, and yet no case could be paired with the baseline's."""
     comparison = result.comparison
-    whole = result.total >= result.available and result.total > result.skipped
+    whole = result.ran_whole and result.total > result.skipped
     return comparison is not None and not comparison.paired and whole
 
 
-def compare(before: EvalResult, after: EvalResult, against: str) -> Comparison:
-    """Pair the cases by id. A skipped case has no result to pair, so it counts as absent."""
-    earlier = {case.id: case for case in counted_cases(before)}
-    pairs: list[_Pair] = []
-    added, edited = [], []
-    for case in counted_cases(after):
-        old = earlier.pop(case.id, None)
-        if old is None:
-            added.append(case.id)
-        elif old.digest != case.digest:
-            edited.append(case.id)
-        else:
-            pairs.append((old, case))
-
-    broke = [new.id for old, new in pairs if old.status == "passed" != new.status]
+def _compare(pairing: _Pairing, against: str, level: float, *, can_test: bool) -> Comparison:
+    """`level` is the p-value that this comparison must get below to count as significant."""
+    before, after, pairs = pairing.before, pairing.after, pairing.pairs
+    broke = _broke(pairs)
     fixed = [new.id for old, new in pairs if old.status != "passed" == new.status]
-    passed_before = [old.status for old, _ in pairs].count("passed")
+    paired_passed = count_passes([old for old, _ in pairs])
+    edited_passed = count_passes([old for old, _ in pairing.edited])
+    removed_passed = count_passes(pairing.removed)
     repeated = max(before.declaration.repeats, after.declaration.repeats) > 1
-    if repeated:
-        p_values, noise = _test_repeats(pairs)
-    else:
-        p_values, noise = mcnemar(len(broke), len(fixed)), math.sqrt(len(broke) + len(fixed))
-    return Comparison(
+    comparison = Comparison(
         broke=broke,
         fixed=fixed,
-        p_value=p_values.two_sided,
-        p_worse=p_values.worse,
+        p_value=None,
+        p_worse=None,
         test="sign-flip" if repeated else "mcnemar",
         paired=len(pairs),
         against=against,
-        before=passed_before / max(1, len(pairs)),
-        after=(passed_before - len(broke) + len(fixed)) / max(1, len(pairs)),
-        added=added,
-        removed=_removed(earlier, after),
-        edited=edited,
+        before=paired_passed / max(1, len(pairs)),
+        after=(paired_passed - len(broke) + len(fixed)) / max(1, len(pairs)),
+        added=[case.id for case in pairing.added],
+        removed=[case.id for case in pairing.removed],
+        edited=[new.id for _, new in pairing.edited],
+        edited_broke=_broke(pairing.edited),
+        passed_before=paired_passed + edited_passed + removed_passed,
+        removed_passed=removed_passed,
         score_changes=_score_changes(pairs),
         declaration_changes=declaration_changes(before.declaration, after.declaration),
-        too_small=_too_small(len(pairs), p_values, noise),
         baseline_gaps=max(0, before.available - before.total),
     )
+    if can_test:
+        if repeated:
+            p_values, noise = _test_repeats(pairs)
+        else:
+            p_values, noise = mcnemar(len(broke), len(fixed)), math.sqrt(len(broke) + len(fixed))
+        comparison.p_value, comparison.p_worse = p_values
+        comparison.too_small = min(p_values) >= level and _would_miss_drop(len(pairs), noise, level)
+    return comparison
 
 
-def _removed(unpaired: dict[str, CaseResult], after: EvalResult) -> list[str]:
-    if after.total >= after.available:
-        return list(unpaired)
-    # What a narrowed or unfinished run did not reach may well still be in the dataset.
-    return [case.id for case in after.cases if case.id in unpaired]
+def _broke(pairs: Sequence[_Pair]) -> list[str]:
+    return [new.id for old, new in pairs if old.status == "passed" != new.status]
 
 
 def _test_repeats(pairs: Sequence[_Pair]) -> tuple[PValues, float]:
     """The test on each case's share of passing trials, and the spread of their summed change."""
+    differences, unit = _differences(pairs)
+    return sign_flip(differences), math.hypot(*differences) / unit
+
+
+def _pooled_test(pairings: Sequence[_Pairing]) -> PooledTest:
+    """One test of all the evals, which finds a drop that is spread too thin for any one of them.
+
+    Evals may score the same outputs, and then one unlucky output flips a case in each. Summed
+    by input, those flips count as the one piece of evidence that they are.
+    """
+    moved = [
+        (old, new)
+        for pairing in pairings
+        for old, new in pairing.pairs
+        if old.status != new.status or old.trials or new.trials
+    ]
+    by_input: dict[bytes, int] = defaultdict(int)
+    for (_, new), difference in zip(moved, _differences(moved)[0], strict=True):
+        # A baseline file keeps only a hash of each case's input and reference.
+        given = new.digest if new.input is None else new.input
+        by_input[msgspec.json.encode(given, order="sorted")] += difference
+    return PooledTest(
+        worse=sum(change < 0 for change in by_input.values()),
+        better=sum(change > 0 for change in by_input.values()),
+        p_worse=sign_flip(by_input.values()).worse,
+    )
+
+
+def _differences(pairs: Sequence[_Pair]) -> tuple[list[int], int]:
+    """Each case's change in its share of passing trials, and the number that stands for 100%."""
     changes = [_change_in_passes(old, new) for old, new in pairs]
     unit = math.lcm(*{trials for _, trials in changes})
-    differences = [change * unit // trials for change, trials in changes]
-    return sign_flip(differences), math.hypot(*differences) / unit
+    return [change * unit // trials for change, trials in changes], unit
 
 
 def _change_in_passes(old: CaseResult, new: CaseResult) -> tuple[int, int]:
@@ -170,10 +239,13 @@ def _change_in_passes(old: CaseResult, new: CaseResult) -> tuple[int, int]:
     return count_passes(later[:trials]) - count_passes(earlier[:trials]), trials
 
 
-def _too_small(paired: int, p_values: PValues, noise: float) -> bool:
-    if min(p_values) < SIGNIFICANCE:
-        return False
-    return paired * NOTABLE_DROP < max(_FEWEST_FLIPS, _Z_ONE_SIDED * noise)
+def _would_miss_drop(paired: int, noise: float, level: float) -> bool:
+    """Whether a notable drop would probably not be significant, among flips of this spread."""
+    broken = paired * NOTABLE_DROP
+    # With no other flips, each case that breaks halves the p-value.
+    if 0.5 ** math.floor(broken) >= level:
+        return True
+    return noise > 0 and math.erfc(broken / noise / math.sqrt(2)) / 2 >= level
 
 
 def _score_changes(pairs: Sequence[_Pair]) -> dict[str, ScoreChange]:

@@ -1,21 +1,17 @@
 """The gate: whether a summarised run passes, and the reasons in words."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.bounds import bound_met, bound_missed
+from pytest_evals.results.checks import Check, count_of_cases
 from pytest_evals.results.compare import NOTHING_IN_COMMON, shares_nothing
-from pytest_evals.results.records import Comparison, EvalResult, Gate, Run
-from pytest_evals.results.statistics import SIGNIFICANCE, holm
+from pytest_evals.results.metrics import SPENDING_METRICS
+from pytest_evals.results.records import EvalResult, Gate, Run
+from pytest_evals.results.regression import RegressionRules
 from pytest_evals.results.threshold import as_number, beside, exact, reaches
-
-_IDS_NAMED = 3
-
-
-class _Check(NamedTuple):
-    met: bool
-    sentence: str
+from pytest_evals.results.usable import why_unusable
 
 
 def check_rate(value: Any, label: str) -> float:
@@ -34,154 +30,136 @@ def check_rate(value: Any, label: str) -> float:
 
 def judge(run: Run) -> Gate:
     """The verdict on a run whose evals are summarised and compared."""
-    reasons = [*run.problems]
-    for result in run.evals:
-        reasons += eval_reasons(run, result)
-    scored = any(result.passed or result.failed for result in run.evals)
-    if run.min_pass_rate is not None and not scored and run.shard is None:
-        reasons.append(f"No case was scored, so no pass rate of {exact(run.min_pass_rate)} is met.")
-    return Gate(not reasons, reasons)
+    return GateRules(run).verdict()
 
 
 def judge_regressions(run: Run) -> Gate:
     """The verdict of `run.fail_on_regression` alone, which is all that a diff asks."""
     if run.fail_on_regression is None:
         return Gate(True, [])
-    reasons = [*run.problems]
-    for result in run.evals:
-        checks = [*_completeness(result), *(_regression(run, result) if _ran(result) else ())]
-        reasons += _sentences(run, result, checks, met=False)
-    return Gate(not reasons, reasons)
-
-
-def eval_reasons(run: Run, result: EvalResult) -> list[str]:
-    """Why one eval misses its gates. Empty if it meets them."""
-    return _sentences(run, result, list(_checks(run, result)), met=False)
+    return GateRules(run, regressions_only=True).verdict()
 
 
 def met(run: Run) -> list[str]:
     """The gates that the run met."""
     if run.shard is not None:
         return [f"Shard {run.shard[0]}/{run.shard[1]} leaves the gates to `pytest-evals merge`."]
-    return [
-        sentence
-        for result in run.evals
-        for sentence in _sentences(run, result, list(_checks(run, result)), met=True)
-    ]
+    return _sentences(GateRules(run).checks(), met=True)
 
 
-def _sentences(run: Run, result: EvalResult, checks: Sequence[_Check], *, met: bool) -> list[str]:
-    sentences = [f"{run.title(result)}: {check.sentence}" for check in checks if check.met == met]
+class GateRules:
+    """Applies every gate of a run. It passes if no check is missed.
+
+    A gate fails on what it cannot see: results that are missing, errored or unreadable never add
+    up to a pass. With `regressions_only`, an eval's own gates count only if it has no baseline.
+    """
+
+    def __init__(self, run: Run, *, regressions_only: bool = False) -> None:
+        self._run = run
+        self._regressions_only = regressions_only
+        self._regressions = RegressionRules(run) if run.fail_on_regression else None
+        # A shard holds too little for a verdict, so it fails only for results that it lacks.
+        self._is_deferred = run.shard is not None and not regressions_only
+
+    def verdict(self) -> Gate:
+        reasons = [*self._run.problems, *_sentences(self.checks(), met=False)]
+        return Gate(not reasons, reasons)
+
+    def reasons_of(self, result: EvalResult) -> list[str]:
+        """Why one eval misses its gates. Empty if it meets them."""
+        return _sentences(self._titled_checks(result), met=False)
+
+    def checks(self) -> Iterator[Check]:
+        for result in self._run.evals:
+            yield from self._titled_checks(result)
+        if self._is_deferred:
+            return
+        if self._regressions:
+            yield from self._regressions.of_run()
+        yield from self._something_was_scored()
+
+    def _titled_checks(self, result: EvalResult) -> Iterator[Check]:
+        title = self._run.title(result)
+        for check in self._eval_checks(result):
+            yield Check(check.met, f"{title}: {check.sentence}")
+
+    def _eval_checks(self, result: EvalResult) -> Iterator[Check]:
+        if (missing := result.selected - result.total) > 0:
+            selected = count_of_cases(result.selected)
+            yield Check(False, f"no result for {missing:,} of {selected} selected")
+        if self._is_deferred or not result.total:
+            return
+        if result.is_wholly_skipped:
+            if self._regressions:
+                yield from self._regressions.of_skipped(result)
+            return
+        if fault := why_unusable(result):
+            yield Check(False, f"{fault}, so it meets no gate")
+        if shares_nothing(result):
+            yield Check(False, NOTHING_IN_COMMON)
+        if result.new or not self._regressions_only:
+            yield from self._own_gates(result)
+        if self._regressions:
+            yield from self._regressions.of_eval(result)
+
+    def _own_gates(self, result: EvalResult) -> Iterator[Check]:
+        declaration = result.declaration
+        stated = (self._run.min_pass_rate, declaration.min_pass_rate)
+        bars = [bar for bar in stated if bar is not None]
+        if bars:
+            yield _pass_rate(result, max(bars))
+        for bound in declaration.gates:
+            reason = bound_missed(result, bound)
+            yield Check(reason is None, reason or bound_met(result, bound))
+        # An eval that gets every answer wrong can still be quick and cheap.
+        gates_quality = any(bound.metric not in SPENDING_METRICS for bound in declaration.gates)
+        is_held_to_baseline = self._regressions is not None and not result.new
+        if not (bars or gates_quality or is_held_to_baseline):
+            yield _every_case(result)
+
+    def _something_was_scored(self) -> Iterator[Check]:
+        run = self._run
+        if any(result.passed or result.failed for result in run.evals) or _is_excused(run):
+            return
+        if run.min_pass_rate is not None and not self._regressions_only:
+            bar = exact(run.min_pass_rate)
+            yield Check(False, f"No case was scored, so no pass rate of {bar} is met")
+        elif self._regressions:
+            yield Check(False, "No case was scored, so no regression could show")
+
+
+def _is_excused(run: Run) -> bool:
+    """Whether all of the run's evals were skipped, and are allowed to be."""
+    excuses = [result.is_wholly_skipped and result.declaration.optional for result in run.evals]
+    excuses += [missing.skipped and missing.optional for missing in run.missing]
+    return bool(excuses) and all(excuses)
+
+
+def _sentences(checks: Iterable[Check], *, met: bool) -> list[str]:
+    sentences = [check.sentence for check in checks if check.met == met]
     return [text if text.endswith((".", "?")) else f"{text}." for text in sentences]
 
 
-def _ran(result: EvalResult) -> bool:
-    return result.total > result.skipped
-
-
-def _checks(run: Run, result: EvalResult) -> Iterator[_Check]:
-    yield from _completeness(result)
-    if run.shard is not None or not _ran(result):
-        return
-    if shares_nothing(result):
-        yield _Check(False, NOTHING_IN_COMMON)
-    declaration = result.declaration
-    bars = [bar for bar in (run.min_pass_rate, declaration.min_pass_rate) if bar is not None]
-    if bars:
-        yield _pass_rate(result, max(bars))
-    for bound in declaration.gates:
-        reason = bound_missed(result, bound)
-        yield _Check(reason is None, reason or bound_met(result, bound))
-    if run.fail_on_regression:
-        yield from _regression(run, result)
-    elif not (bars or declaration.gates):
-        yield _every_case(result)
-
-
-def _completeness(result: EvalResult) -> Iterator[_Check]:
-    if (missing := result.selected - result.total) > 0:
-        yield _Check(False, f"no result for {missing:,} of {_cases(result.selected)} selected")
-
-
-def _pass_rate(result: EvalResult, bar: float) -> _Check:
+def _pass_rate(result: EvalResult, bar: float) -> Check:
     counted = result.total - result.skipped
     rate = result.passed / counted
     figure = f"pass rate {beside(rate, bar)} ({result.passed:,} of {counted:,})"
     if reaches(rate, bar):
-        return _Check(True, f"{figure} is at least {exact(bar)}")
-    return _Check(False, f"{figure} is below the minimum {exact(bar)}")
+        return Check(True, f"{figure} is at least {exact(bar)}")
+    return Check(False, f"{figure} is below the minimum {exact(bar)}")
 
 
-def _every_case(result: EvalResult) -> _Check:
+def _every_case(result: EvalResult) -> Check:
     counted = result.total - result.skipped
     if result.passed == counted:
-        return _Check(True, f"every case passed ({counted:,} of {counted:,})")
-    return _Check(
+        return Check(True, f"every case passed ({counted:,} of {counted:,})")
+    why = "no gate stated"
+    if result.new:
+        why = "no baseline for this eval and no gate on its answers"
+    elif result.declaration.gates:
+        why = "no gate on its answers"
+    return Check(
         False,
-        f"{counted - result.passed:,} of {_cases(counted)} did not pass, "
-        "and with no gate stated (such as --min-pass-rate) every case must",
+        f"{counted - result.passed:,} of {count_of_cases(counted)} did not pass, "
+        f"and with {why} (such as --min-pass-rate) every case must",
     )
-
-
-def _regression(run: Run, result: EvalResult) -> Iterator[_Check]:
-    comparison = result.comparison
-    if comparison is None and not result.new:
-        yield _Check(False, "there is no whole baseline with this eval to find regressions against")
-        return
-    unpaired = None if comparison is None else {*comparison.added, *comparison.edited}
-    errored = [
-        case.id
-        for case in result.cases
-        if case.status == "errored" and (unpaired is None or case.id in unpaired)
-    ]
-    if errored:
-        yield _Check(False, f"{_cases(len(errored))} with no baseline errored ({_some(errored)})")
-    if comparison is None:
-        yield _Check(True, "new since the baseline, so nothing could break")
-    elif comparison.baseline_gaps and comparison.added:
-        yield _Check(
-            False,
-            f"the baseline is incomplete or partial, so {_cases(len(comparison.added))} could "
-            "not be checked for a regression. Compare with a whole run",
-        )
-    if comparison is not None and run.fail_on_regression == "any":
-        yield _any_broke(comparison)
-    elif comparison is not None:
-        yield _significance(run, result, comparison)
-
-
-def _any_broke(comparison: Comparison) -> _Check:
-    if not comparison.broke:
-        return _Check(True, f"no case broke ({comparison.paired:,} paired with the baseline)")
-    broke = comparison.broke
-    return _Check(False, f"{_cases(len(broke))} broke since the baseline ({_some(broke)})")
-
-
-def _significance(run: Run, result: EvalResult, comparison: Comparison) -> _Check:
-    family = {
-        other.key: other.comparison.p_worse
-        for other in run.evals
-        if other.comparison is not None and other.comparison.paired
-    }
-    p_value = dict(zip(family, holm(list(family.values())), strict=True)).get(result.key, 1.0)
-    figures = (
-        f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed, "
-        f"one-sided p = {beside(p_value, SIGNIFICANCE)}"
-    )
-    if len(family) > 1:
-        figures += f" after Holm's correction for {len(family)} evals"
-    if p_value < SIGNIFICANCE:
-        return _Check(False, f"significantly worse than the baseline ({figures})")
-    caveat = ", but the suite is too small to tell" if comparison.too_small else ""
-    return _Check(True, f"not significantly worse than the baseline ({figures}){caveat}")
-
-
-def _cases(count: int) -> str:
-    return "1 case" if count == 1 else f"{count:,} cases"
-
-
-def _some(ids: Sequence[str]) -> str:
-    named = [
-        case_id if len(case_id) <= 40 else f"{case_id[:37]}..." for case_id in ids[:_IDS_NAMED]
-    ]
-    return ", ".join(named + ["..."] * (len(ids) > _IDS_NAMED))

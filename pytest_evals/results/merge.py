@@ -38,6 +38,8 @@ def merge(shards: Sequence[Run]) -> Run:
         notes=first.notes,
         git=first.git,
         partial=partial,
+        chosen_by_outcome=any(shard.chosen_by_outcome for shard in shards),
+        scope=first.scope,
         min_pass_rate=max(bars, default=None),
         fail_on_regression=next((rule for rule in _STRICTEST_FIRST if rule in rules), None),
         problems=[f"{_name(shard)}: {problem}" for shard in shards for problem in shard.problems],

@@ -25,6 +25,7 @@ GAP_METRICS = {
     "judge_input_tokens": "trials_without_judge_usage",
     "judge_output_tokens": "trials_without_judge_usage",
 }
+SPENDING_METRICS = frozenset({*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()})
 
 
 def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> dict[str, Any]:

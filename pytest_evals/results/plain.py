@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from pytest_evals.limits import MAX_DEPTH, MAX_STORED_BYTES, is_too_deep
+from pytest_evals.results.credentials import is_credential_field
 from pytest_evals.results.records import Step
-from pytest_evals.results.secrets import SHORTEST_SECRET, Secrets
+from pytest_evals.results.secrets import MASK, SHORTEST_SECRET, Secrets
 
 # Python refuses to turn much longer integers into text.
 _WIDEST_INT_BITS = 10_000
@@ -47,14 +48,23 @@ class Snapshot:
         """A trace stays a list of mappings, however large: each value is cut on its own."""
         copied: list[Step] | None = self._quick_copy(steps)
         return copied or [
-            {self._key(key): self.value(value) for key, value in step.items()} for step in steps
+            self._mask_fields({self._key(key): self.value(value) for key, value in step.items()})
+            for step in steps
         ]
+
+    def _mask_fields(self, plain: dict[str, Any]) -> dict[str, Any]:
+        """Mask the values that only their key shows to be secret, as among a request's headers."""
+        for key, value in plain.items():
+            if type(value) is str and is_credential_field(key, value):
+                plain[key] = MASK
+                self.changes.add("masked")
+        return plain
 
     def _quick_copy(self, value: Any) -> Any:
         """A copy, if the value is small, plain JSON without secrets; else None."""
         try:
             encoded = _encode(value)
-            if len(encoded) > MAX_STORED_BYTES or self._secrets.found_in(encoded):
+            if len(encoded) > MAX_STORED_BYTES or self._secrets.may_be_in(encoded):
                 return None
             if is_too_deep(value, encoded):
                 return None
@@ -117,7 +127,7 @@ class Snapshot:
         plain = dict(zip(map(self._key, value), map(self.whole, value.values()), strict=True))
         if len(plain) < len(value):
             self.changes.add("converted")
-        return plain
+        return self._mask_fields(plain)
 
     def _key(self, key: Any) -> str:
         plain = self.whole(key)

@@ -125,6 +125,13 @@ class Declaration(Struct, kw_only=True, omit_defaults=True):
     metrics: tuple[str, ...] = ()
     group_by: tuple[str, ...] = ()
     price: tuple[float, float] | None = None
+    # The eval may be skipped as a whole without failing a gate.
+    optional: bool = False
+
+    @property
+    def scorer_names(self) -> list[str]:
+        """`scorers` also notes an overridden score() or decide(), which gives no score itself."""
+        return [name for name in self.scorers if name not in ("score()", "decide()")]
 
 
 class Group(Struct, kw_only=True):
@@ -149,10 +156,10 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
 
     broke: list[str]
     fixed: list[str]
-    # Two-sided.
-    p_value: float
+    # Two-sided. None if the cases were chosen by their earlier outcome, as by --lf.
+    p_value: float | None
     # One-sided, for "it got worse", before any correction across evals.
-    p_worse: float
+    p_worse: float | None
     test: Literal["mcnemar", "sign-flip"]
     paired: int
     # The baseline's uuid, or the first variant's name.
@@ -163,6 +170,11 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     added: list[str] = []
     removed: list[str] = []
     edited: list[str] = []
+    # The edited cases that passed before and no longer do.
+    edited_broke: list[str] = []
+    # How many of the paired, edited and removed cases passed before; and of the removed alone.
+    passed_before: int = 0
+    removed_passed: int = 0
     score_changes: dict[str, ScoreChange] = {}
     # Option name to its value before and after.
     declaration_changes: dict[str, tuple[Any, Any]] = {}
@@ -170,6 +182,43 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     too_small: bool = False
     # Cases that the baseline has no result for, as it was incomplete or narrowed.
     baseline_gaps: int = 0
+    # Why the baseline's results for this eval measure nothing, if that is so.
+    baseline_fault: str | None = None
+
+
+class PooledTest(Struct, kw_only=True):
+    """All of a run's comparisons with its baseline as one, with changes summed by input."""
+
+    # How many inputs got worse, and how many got better.
+    worse: int
+    better: int
+    # One-sided, before any correction.
+    p_worse: float
+
+
+class MissingEval(Struct, kw_only=True, omit_defaults=True):
+    """An eval or variant that the baseline has results for, and that a run did not find."""
+
+    key: str
+    title: str
+    # Its file skipped itself as it was imported.
+    skipped: bool = False
+    optional: bool = False
+
+
+class Scope(Struct, kw_only=True, omit_defaults=True):
+    """Where a run looked for evals, and what it found. Paths start at the project's root."""
+
+    # Folders, files and node ids.
+    paths: list[str]
+    # The key of every eval found there, whether it was then selected or not.
+    collected: list[str]
+    # Files and folders that pytest was told to ignore.
+    ignored: list[str] = []
+    # Files and folders that skipped themselves as they were imported.
+    skipped: list[str] = []
+    # Those of them that are named like eval files, and so are taken to hold evals.
+    skipped_eval_files: list[str] = []
 
 
 class EvalResult(Struct, kw_only=True, omit_defaults=True):
@@ -231,6 +280,15 @@ class EvalResult(Struct, kw_only=True, omit_defaults=True):
         return self.name if self.variant is None else f"{self.name}[{self.variant}]"
 
     @property
+    def is_wholly_skipped(self) -> bool:
+        return 0 < self.total == self.skipped
+
+    @property
+    def ran_whole(self) -> bool:
+        """Whether every case of the eval has a result, as opposed to a selection of them."""
+        return self.total >= self.available
+
+    @property
     def key(self) -> str:
         """What tells this eval from every other, within a run and across runs."""
         return f"{self.file}::{self.label}"
@@ -270,12 +328,18 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     git: GitState | None = None
     # Narrowed by -k, -m, --lf or a node id.
     partial: bool = False
+    # Narrowed by how the cases fared last time, as by --lf.
+    chosen_by_outcome: bool = False
+    scope: Scope | None = None
     # (2, 4) for --eval-shard 2/4. A shard's `available` counts the whole eval.
     shard: tuple[int, int] | None = None
     min_pass_rate: float | None = None
     fail_on_regression: RegressionRule | None = None
     # What went wrong outside the cases, such as an interrupt. Each fails the gate.
     problems: list[str] = []
+    # What the comparison with the baseline found beyond each eval's own figures.
+    missing: list[MissingEval] = []
+    pooled: PooledTest | None = None
     # Uuids of other runs.
     baseline: str | None = None
     resumed_from: str | None = None

@@ -140,6 +140,6 @@ class Report:
         raise EvalsError(f"This run has {len(evals)} evals. Read {figure} from report.run.evals.")
 
     def _narrowed_to(self, result: EvalResult) -> "Report":
-        run = replace(self.run, evals=[result])
+        run = replace(self.run, evals=[result], missing=[], pooled=None)
         run.gate = judge(run)
         return Report(run, self.path, self.baseline)

@@ -185,7 +185,7 @@ def _summarized(run: Run) -> Run:
         replace(result, cases=[], spare=[], groups={}, comparison=None, variant_comparison=None)
         for result in run.evals
     ]
-    return replace(run, evals=evals, git=run.git and replace(run.git, changes={}))
+    return replace(run, evals=evals, scope=None, git=run.git and replace(run.git, changes={}))
 
 
 def _unreadable(folder: Path, reason: str) -> Run:

@@ -4,13 +4,11 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 import pytest
 
 from pytest_evals.engine.work import Work, current_work
-from pytest_evals.results.secrets import Secrets
 
 
 class OutputRouter:
@@ -23,12 +21,6 @@ class OutputRouter:
         self._undo = ExitStack()
         self._is_installed = False
         self._live_log: logging.Handler | None = None
-
-    def mask_logs(self, secrets: Secrets) -> None:
-        """The live log and the log file, which pass through no report."""
-        if plugin := self._config.pluginmanager.get_plugin("logging-plugin"):
-            for handler in (plugin.log_cli_handler, plugin.log_file_handler):
-                handler.format = partial(_masked, handler.format, secrets)
 
     def show_live_log(self, work: Work) -> None:
         if self._live_log:
@@ -88,13 +80,6 @@ def _hold_back(record: logging.LogRecord) -> bool:
     work.logged = work.logged or []
     work.logged.append(record)
     return False
-
-
-def _masked(
-    formatted: Callable[[logging.LogRecord], str], secrets: Secrets, record: logging.LogRecord
-) -> str:
-    secrets.refresh_if_stale()
-    return secrets.mask(formatted(record))
 
 
 def _routed(name: str, write: Callable[[str], int]) -> Callable[[str], int]:

@@ -16,9 +16,10 @@ from pytest_evals.reports.text import printable
 from pytest_evals.results.git import relative_name
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.flags import Flags
-from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile
+from pytest_evals.session.module_clashes import ModuleClashes
+from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile, is_eval_file
 from pytest_evals.session.protocol import Listing, Manifest
-from pytest_evals.session.siblings import Siblings
+from pytest_evals.session.scope import ScopeRecorder
 
 if TYPE_CHECKING:
     from pytest_evals.session.running import CaseRunner
@@ -28,7 +29,8 @@ class Collection:
     runner: "CaseRunner"
 
     def __init__(self, config: pytest.Config, flags: Flags, secrets: Secrets) -> None:
-        self.siblings = Siblings(config)
+        self.scope = ScopeRecorder(config, flags.settings.root)
+        self.clashes = ModuleClashes(config)
         self.rescoring = bool(flags.settings.rescore)
         self._config = config
         self._flags = flags
@@ -45,19 +47,16 @@ class Collection:
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
         nodes = yield
         is_taken = any(type(node).collect is pytest.Module.collect for node in nodes)
-        if not is_taken and self._is_eval_file(file_path):
+        if not is_taken and is_eval_file(self._config, file_path):
             return [*nodes, self._eval_file(file_path, parent, holds_tests=False)]
         return nodes
 
     def pytest_pycollect_makemodule(
         self, module_path: Path, parent: pytest.Collector
     ) -> EvalFile | None:
-        if self._is_eval_file(module_path):
+        if is_eval_file(self._config, module_path):
             return self._eval_file(module_path, parent, holds_tests=True)
         return None
-
-    def _is_eval_file(self, path: Path) -> bool:
-        return path.suffix == ".py" and any(map(path.match, self._config.getini("eval_files")))
 
     def _eval_file(self, path: Path, parent: pytest.Collector, *, holds_tests: bool) -> EvalFile:
         node = EvalFile.from_parent(parent, path=path)
@@ -82,7 +81,6 @@ class Collection:
     def plans_of(self, node: EvalClass) -> list[Plan]:
         # pytest collects a class once for each argument that names it.
         if node.nodeid not in self._plans:
-            self.siblings.check(node.path)
             root = self._flags.settings.root
             plans = make_plans(node.obj, self._flags.overrides, root, self._secrets)
             for plan in plans:
@@ -134,13 +132,16 @@ class Collection:
         listings = [self._listing(plan, chosen[plan.key]) for plan in plans if plan.key in chosen]
         shard = self._flags.settings.shard
         whole = sum(in_shard(case.id, shard) for plan in plans for case in plan.cases)
-        partial = (
-            sum(map(len, chosen.values())) < whole
-            or len(self._plans) < len(self._found)
-            or self._reruns_failures()
-        )
+        lacks_cases = sum(map(len, chosen.values())) < whole
+        reruns_failures = self._reruns_failures()
+        skips_passed_cases = lacks_cases and self._config.getoption("stepwise", False)
         return Manifest(
-            listings, found=len(self._found), partial=partial, conftests=self._conftests()
+            listings,
+            found=len(self._found),
+            scope=self.scope.scope([plan.key for plan in plans], skips_files=reruns_failures),
+            partial=lacks_cases or len(self._plans) < len(self._found) or reruns_failures,
+            chosen_by_outcome=reruns_failures or skips_passed_cases,
+            conftests=self._conftests(),
         )
 
     def _conftests(self) -> list[str]:

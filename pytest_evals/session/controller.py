@@ -65,20 +65,31 @@ class Controller:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
         if not self._only_looks:
-            interrupt_on_sigterm(self._config)
+            interrupt_on_sigterm(session)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        # Not sooner: commands such as --cache-show start a session too, and run nothing.
+        if not self._only_looks:
+            try:
+                self._outputs.clear_earlier_runs()
+            except EvalsError as error:
+                raise pytest.UsageError(str(error)) from None
 
     def begin(self, manifest: Manifest) -> None:
         """Collection is over. Whatever can stop the run must be raised now."""
         broken = self._session.testsfailed
         if broken and not self._config.getoption("continue_on_collection_errors"):
             raise self._session.Interrupted(f"{broken} error{'s' * (broken > 1)} during collection")
+        settings = self._flags.settings
+        is_gated = settings.min_pass_rate is not None or settings.fail_on_regression
+        # The baseline may tell that the evals in a skipped file are optional.
+        may_be_excused = settings.fail_on_regression and manifest.scope.skipped
         # --lf does not look into files that had no failure.
-        if not (manifest.found or manifest.partial or broken):
+        if not (manifest.found or manifest.partial or broken or may_be_excused):
             raise pytest.UsageError(
                 _NOTHING_FOUND.format(" ".join(self._config.getini("eval_files")))
             )
-        settings = self._flags.settings
-        is_gated = settings.min_pass_rate is not None or settings.fail_on_regression
         if self._only_looks or not (manifest.listings or is_gated):
             return
         selections = [listing.selection for listing in manifest.listings]
@@ -93,14 +104,16 @@ class Controller:
                 settings,
                 selections,
                 self._secrets,
+                scope=manifest.scope,
                 partial=manifest.partial,
+                chosen_by_outcome=manifest.chosen_by_outcome,
                 on_store_error=lambda: self.crew.stop("results cannot be stored"),
             )
         except EvalsError as error:
             raise pytest.UsageError(self._secrets.mask(str(error))) from None
         self.has_run = True
         self._scores_are_heard = bool(self._config.hook.pytest_evals_score.get_hookimpls())
-        if not selections:
+        if not selections and (manifest.found or not may_be_excused):
             self.recorder.note_problem("A gate is stated, but no case was selected.")
         if broken:
             self.recorder.note_problem("Collection failed, so evals may be missing.")
@@ -137,6 +150,10 @@ class Controller:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
+    def problem(self, text: str) -> None:
+        if self.has_run:
+            self.recorder.note_problem(text)
+
     def idled(self, key: str, seconds: float) -> None:
         self.idle_seconds[key] += seconds
 
@@ -149,11 +166,11 @@ class Controller:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        outcome: str = report.outcome
-        if outcome != "passed" and outcome != "rerun":
+        outcome = report.outcome
+        if outcome != "passed":
             self._count_failure(report)
         if report.when == "call" or (report.when == "setup" and outcome != "passed"):
-            result = None if outcome == "rerun" else self.result_of(report.nodeid)
+            result = self.result_of(report.nodeid)
             if result is not None:
                 if report.sections and result.status != "passed":
                     text = "\n".join(f"{name}:\n{body.rstrip()}" for name, body in report.sections)
@@ -225,8 +242,9 @@ class Controller:
                 # pytest.exit() may name any code, but a run that was cut short never passes.
                 if session.exitstatus == pytest.ExitCode.OK and not self.recorder.run.gate.passed:
                     session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            is_empty_shard = self.has_run and self.recorder.run.shard and self.recorder.run.evals
-            if is_empty_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            # A shard may have no case of its own, and an optional eval's file may be skipped.
+            has_passed = self.has_run and self.recorder.run.gate.passed
+            if has_passed and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
                 session.exitstatus = pytest.ExitCode.OK
 
     def _finish(self) -> bool:
@@ -235,6 +253,9 @@ class Controller:
             return False
         self._is_over = True
         recorder = self.recorder
+        # A target may import its modules only when it is called.
+        for _, message in self._collection.clashes.find():
+            recorder.note_problem(message)
         recorder.seal()
         self.on_end()
         for results in recorder.results.values():

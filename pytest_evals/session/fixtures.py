@@ -70,7 +70,7 @@ class Fixtures:
         if self._live is not None:
             attributes["funcargs"] = self._live
             return
-        attributes.pop("instance", None)  # A rerun starts afresh.
+        attributes.pop("instance", None)  # Each try starts afresh.
         attributes["funcargs"] = {}
         if self.info.names_closure:
             request = TopRequest(item, _ispytest=True)  # type: ignore[arg-type]

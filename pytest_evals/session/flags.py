@@ -53,7 +53,7 @@ def read_flags(config: pytest.Config, root: Path) -> Flags:
 def only_looks(config: pytest.Config) -> bool:
     """Whether pytest was asked to show what it would run, and to run none of it."""
     modes = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
-    return any(config.getoption(mode, False) for mode in (*modes, "help", "markers"))
+    return any(config.getoption(mode, False) for mode in (*modes, "help", "markers", "cacheshow"))
 
 
 def _run_reference(config: pytest.Config, name: str) -> str | Path | None:

@@ -10,8 +10,9 @@ import pytest
 from pytest_evals.reports.cases import headline, reason_lines, scores_line
 from pytest_evals.reports.text import printable
 from pytest_evals.results.files import write_atomically
-from pytest_evals.results.gate import eval_reasons
+from pytest_evals.results.gate import GateRules
 from pytest_evals.results.records import CaseResult, Run
+from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.controller import Controller
 
 # Carries each case's node id through pytest's writer, and is taken out again.
@@ -20,7 +21,8 @@ _LONGEST_REASON = 500
 
 
 class Junit:
-    def __init__(self, path: Path, controller: Controller) -> None:
+    def __init__(self, path: Path, controller: Controller, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._controller = controller
         self._path = path
 
@@ -35,21 +37,23 @@ class Junit:
         if self._controller.has_run and self._path.is_file():
             root = ElementTree.parse(self._path).getroot()
             self._amend(next(root.iter("testsuite")), self._controller.recorder.run)
+            self._mask_secrets(root)
             write_atomically(self._path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
         return outcome
+
+    def _mask_secrets(self, root: Element) -> None:
+        """The cases are masked already, but ordinary tests are in the same file."""
+        self._secrets.refresh()
+        for element in root.iter():
+            if element.text:
+                element.text = self._secrets.mask(element.text)
+            for attribute in element.attrib.keys() & {"name", "message", "value"}:
+                element.set(attribute, self._secrets.mask(element.attrib[attribute]))
 
     def _amend(self, suite: Element, run: Run) -> None:
         # A crashed worker or an interrupt leaves a testcase without a name.
         suite[:] = [child for child in suite if child.tag != "testcase" or child.get("name")]
-        node_ids = {testcase: _take_tag(testcase) for testcase in suite.findall("testcase")}
-        tagged = {node_id: testcase for testcase, node_id in node_ids.items()}
-        # A try that was rerun leaves a testcase that looks passed.
-        reruns = {
-            testcase
-            for testcase, node_id in node_ids.items()
-            if node_id and tagged[node_id] is not testcase and not _outcome(testcase)
-        }
-        suite[:] = [child for child in suite if child not in reruns]
+        tagged = {_take_tag(testcase): testcase for testcase in suite.findall("testcase")}
         showing_failure = set()
         for node_id, testcase in tagged.items():
             if case := self._controller.result_of(node_id):
@@ -97,11 +101,12 @@ def _outcome(testcase: Element) -> str | None:
 
 
 def _add_gate(suite: Element, run: Run, showing_failure: set[str]) -> None:
+    rules = GateRules(run)
     shown = {
         reason
         for result in run.evals
         if result.key in showing_failure
-        for reason in eval_reasons(run, result)
+        for reason in rules.reasons_of(result)
     }
     # An eval's own failing cases show its missed gate; nothing else does.
     if run.gate.passed or (shown and set(run.gate.reasons) - set(run.problems) <= shown):

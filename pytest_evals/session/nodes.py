@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,11 +13,16 @@ from pytest_evals.declare.rows import PlannedCase
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import DeclarationError
 from pytest_evals.results.node_ids import case_name
+from pytest_evals.results.records import CaseResult
 from pytest_evals.session.fixtures import Fixtures
 
 if TYPE_CHECKING:
     from pytest_evals.engine.work import Work
     from pytest_evals.session.collection import Collection
+
+
+def is_eval_file(config: pytest.Config, path: Path) -> bool:
+    return path.suffix == ".py" and any(map(path.match, config.getini("eval_files")))
 
 
 class EvalFile(pytest.Module):
@@ -96,7 +102,12 @@ class CaseItem(pytest.Item):
     # Set once the engine has the case, and dropped when pytest has its report.
     work: "Work | None" = None
     was_queued = False
-    was_run = False
+    # Kept for a plugin that runs the item again, which then gets the same outcome.
+    result: CaseResult | None = None
+    # With function-scoped fixtures, each try is a round of set-up, call and teardown.
+    has_tries_left = False
+    # What a fixture raised as it was torn down between two such rounds.
+    teardown_error: BaseException | None = None
     # pytest-timeout's limit.
     time_limit: float | None = None
 

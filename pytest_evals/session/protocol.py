@@ -12,6 +12,7 @@ import pytest
 from pytest_evals.engine.recorder import Selection
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.sweep import Sink
+from pytest_evals.results.records import Scope
 
 # The key of our channel in xdist's workerinput.
 CHANNEL = "evals_channel"
@@ -31,7 +32,9 @@ class Manifest(msgspec.Struct):
     listings: list[Listing]
     # Eval classes seen, selected or not.
     found: int
+    scope: Scope
     partial: bool
+    chosen_by_outcome: bool
     # From the rootdir, each conftest.py that implements one of our hooks.
     conftests: list[str]
 

@@ -1,12 +1,14 @@
 """Running items. pytest takes them one by one; the engine runs ahead of them."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
 from itertools import takewhile
 from typing import Any
 
 import pytest
 
 from pytest_evals.declare.plan import Plan
+from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.engine.launcher import Launcher
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.sweep import Sweep
@@ -53,6 +55,7 @@ class CaseRunner:
         self._home = home
         self._secrets = secrets
         self._output = OutputRouter(config)
+        self._undo = ExitStack()
         self._share = Share()
         self._launcher: Launcher | None = None
         self._plans: dict[str, Plan] = {}
@@ -69,7 +72,15 @@ class CaseRunner:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        self._output.mask_logs(self._secrets)
+        # At the debugger's prompt, Ctrl-C only clears the line.
+        if not self._is_debugging:
+            self._undo.enter_context(interrupts.watching_ctrl_c())
+
+    @property
+    def _is_debugging(self) -> bool:
+        return bool(
+            self._config.getoption("usepdb", False) or self._config.getoption("trace", False)
+        )
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
@@ -79,7 +90,7 @@ class CaseRunner:
 
     def why_serial(self, item: CaseItem) -> str | None:
         fixtures = item.parent.fixtures
-        if self._config.getoption("usepdb", False) or self._config.getoption("trace", False):
+        if self._is_debugging:
             return "the debugger is on"
         if fixtures.per_case and fixtures.is_autouse:
             return (
@@ -96,14 +107,38 @@ class CaseRunner:
         return None
 
     def set_up(self, item: CaseItem) -> None:
-        if item.work is None and self._has_stopped(item):
+        # An ordinary test may have caught a KeyboardInterrupt on purpose.
+        interrupts.forget()
+        if item.teardown_error:
+            raise item.teardown_error
+        if item.work is None and item.result is None and self._has_stopped(item):
             raise _not_run()
         item.parent.fixtures.set_up(item)
+        interrupts.raise_if_swallowed()
         if item.parent.fixtures.per_case:
             self._secrets.refresh()
 
     def run(self, item: CaseItem) -> None:
         __tracebackhide__ = True
+        # A plugin that runs an item again must not roll its case again.
+        if item.result is None:
+            self._run_in_engine(item)
+        if item.has_tries_left:
+            return
+        result = item.result
+        if result is None:
+            raise _not_run()
+        if result.status in ("undecided", "skipped"):
+            raise _skip(f"{result.status}: {result.note}")
+        if result.status != "passed":
+            # The original, so that --pdb stops where it was raised.
+            original = item.work and item.work.exception
+            if result.status == "errored" and isinstance(original, Exception):
+                raise original
+            raise CaseFailed(result.id)
+
+    def _run_in_engine(self, item: CaseItem) -> None:
+        item.has_tries_left = False
         sweep = self._sweep(item)
         if item.time_limit and sweep.is_inline:
             sweep.caller = self._timed_caller
@@ -113,22 +148,17 @@ class CaseRunner:
         self.is_in_sync_call = sweep.is_inline
         try:
             work = item.work = item.work or self._begin(item, sweep)
+            if item.parent.fixtures.per_case:
+                work.take_fixtures(vars(item)["funcargs"], vars(item).get("instance"))
             sweep.finish(work)
         finally:
             self.is_in_sync_call = False
+        item.result = work.result
+        item.has_tries_left = work.result is None and not sweep.stopped
         if work.logged:
             self._output.show_live_log(work)
         for stream, texts in (work.printed or {}).items():
             item.add_report_section("call", stream, "".join(texts))
-        result = work.result
-        if result is None:
-            raise _not_run()
-        if result.status in ("undecided", "skipped"):
-            raise _skip(f"{result.status}: {result.note}")
-        if result.status != "passed":
-            # The original, so that --pdb stops where it was raised.
-            is_ordinary = result.status == "errored" and isinstance(work.exception, Exception)
-            raise work.exception if is_ordinary and work.exception else CaseFailed(result.id)
 
     def _sweep(self, item: CaseItem) -> Sweep:
         plan = item.plan
@@ -149,15 +179,12 @@ class CaseRunner:
         self._sweeps[plan.key], self._plans[plan.key] = sweep, plan
         if self._has_stopped(item):
             sweep.stop()
-        if not (item.get_closest_marker("xfail") or self._may_rerun(item)):
+        if not item.get_closest_marker("xfail"):
             self._counted.add(plan.key)
         # Added after the fixtures, so it runs before they are torn down.
         owner = item if loop and item.parent.fixtures.per_case else item.parent
         owner.addfinalizer(lambda: self._close(sweep))
         return sweep
-
-    def _may_rerun(self, item: CaseItem) -> bool:
-        return bool(self._config.getoption("reruns", None) or item.get_closest_marker("flaky"))
 
     def _close(self, sweep: Sweep) -> None:
         plan = sweep.plan
@@ -168,7 +195,7 @@ class CaseRunner:
 
     def _begin(self, item: CaseItem, sweep: Sweep) -> Work:
         """Hand the item's case to the engine, and with it those that may run ahead."""
-        briefing = Briefing() if item.was_run else self._briefing(item)
+        briefing = self._briefing(item)
         if sweep.concurrency == 1:
             return self._prepare(item, item, sweep, briefing)
         batch = [item] if item.was_queued else [item, *self._may_run_ahead(item)]
@@ -205,8 +232,6 @@ class CaseRunner:
     def _prepare(self, item: CaseItem, current: CaseItem, sweep: Sweep, briefing: Briefing) -> Work:
         work = sweep.prepare(item.case, briefing)
         work.fixtures = vars(current)["funcargs"]
-        if current.parent.fixtures.per_case:
-            work.prepared = vars(current).get("instance")
         if current.time_limit and not sweep.is_inline:
             work.timeout = min(work.timeout or current.time_limit, current.time_limit)
         return work
@@ -256,17 +281,12 @@ class CaseRunner:
     def pytest_keyboard_interrupt(self) -> None:
         self.halt()
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_warning_recorded(self, warning_message: Any) -> None:
-        text = str(warning_message.message)
-        if (masked := self._secrets.mask(text)) != text:
-            warning_message.message = masked
-
     def pytest_unconfigure(self) -> None:
         self._output.close()
+        self._undo.close()
 
     def describe_failure(self, item: CaseItem, error: BaseException) -> "CaseRepr | str":
-        result = item.work and item.work.result
+        result = item.result
         if result and result.status in ("failed", "errored"):
             return CaseRepr(result, item.plan.result.declaration)
         self._secrets.refresh()
@@ -287,23 +307,24 @@ class CaseRunner:
                 _make_safe(report, Snapshot(self._secrets).text)
             if call.when == "call" or (call.when == "setup" and call.excinfo):
                 self._settle(item, call, report)
+            elif call.when == "teardown" and call.excinfo and item.has_tries_left:
+                item.teardown_error = call.excinfo.value
         return report
 
     def _settle(self, item: CaseItem, call: pytest.CallInfo[None], report: Any) -> None:
-        work, item.work, item.was_run = item.work, None, True
         error = call.excinfo and call.excinfo.value
-        result = work and work.result
-        if error and (call.when == "setup" or not result) and not isinstance(error, _NotRun):
+        if item.has_tries_left and not error:
+            return
+        item.work, item.has_tries_left = None, False
+        if error and item.result is None and not isinstance(error, _NotRun):
             outcome = self._outcome_outside_engine(item, error)
-            result = Work(item.plan, item.case, self._secrets).as_case(outcome)
-            self._plans[result.eval] = item.plan
-            self.finished(result)
-        if result:
+            item.result = Work(item.plan, item.case, self._secrets).as_case(outcome)
+            self._plans[item.result.eval] = item.plan
+            self.finished(item.result)
+        if result := item.result:
             report.duration = result.duration if call.when == "call" else report.duration
             if result.status in ("failed", "errored"):
                 report.eval_status = result.status
-                if self._has_stopped(item):
-                    item.work = work  # A rerun cannot start, and must not show as a skip.
 
     def _outcome_outside_engine(self, item: CaseItem, error: BaseException) -> Trial:
         if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):

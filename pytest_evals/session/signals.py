@@ -6,8 +6,10 @@ import threading
 
 import pytest
 
+from pytest_evals.engine.interrupts import interrupts
 
-def interrupt_on_sigterm(config: pytest.Config) -> None:
+
+def interrupt_on_sigterm(session: pytest.Session) -> None:
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
         return
@@ -20,7 +22,9 @@ def interrupt_on_sigterm(config: pytest.Config) -> None:
         restore()
         if os.getpid() != process:  # A target's forked child.
             signal.raise_signal(number)
-        raise KeyboardInterrupt("SIGTERM")
+        # If a fixture or an ordinary test swallows the exception, pytest stops after that item.
+        session.shouldstop = session.shouldstop or "SIGTERM"
+        interrupts.interrupt("SIGTERM")
 
     signal.signal(signal.SIGTERM, interrupt)
-    config.add_cleanup(restore)
+    session.config.add_cleanup(restore)

@@ -8,9 +8,11 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import intended_root, only_looks, read_flags
+from pytest_evals.session.masking import Masking
 from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.running import CaseRunner
 from pytest_evals.session.tidy import TidyReports
+from pytest_evals.session.tries import FreshFixtures
 
 
 def install(config: pytest.Config) -> None:
@@ -20,9 +22,12 @@ def install(config: pytest.Config) -> None:
         # Before any file is removed: whether it exists is what misleads pytest.
         root = intended_root(config)
         outputs = Outputs(config)
-        if not (is_worker or only_looks(config)):
-            outputs.clear_earlier_runs()
-        flags = read_flags(config, root)
+        try:
+            flags = read_flags(config, root)
+        except EvalsError:
+            if not (is_worker or only_looks(config)):
+                outputs.clear_earlier_runs()
+            raise
     except EvalsError as error:
         raise pytest.UsageError(str(error)) from None
     # The modules loaded so far will never be garbage, so full collections need not scan them.
@@ -32,8 +37,11 @@ def install(config: pytest.Config) -> None:
     register = config.pluginmanager.register
     collection = Collection(config, flags, secrets)
     register(collection, "evals-collection")
-    if config.getoption("importmode") != "importlib":
-        register(collection.siblings, "evals-siblings")
+    register(collection.scope, "evals-scope")
+    register(collection.clashes, "evals-clashes")
+    register(Masking(config, secrets), "evals-masking")
+    if not only_looks(config):
+        register(FreshFixtures(config), "evals-tries")
     register(TidyReports(config), "evals-tidy")
     if is_worker:
         from pytest_evals.session.worker import ControllerLink
@@ -60,7 +68,7 @@ def install(config: pytest.Config) -> None:
     if outputs.junit:
         from pytest_evals.session.junit import Junit
 
-        register(Junit(outputs.junit, controller), "evals-junit")
+        register(Junit(outputs.junit, controller, secrets), "evals-junit")
 
 
 def _is_distributed(config: pytest.Config) -> bool:

@@ -46,6 +46,12 @@ class ControllerLink:
     def pytest_keyboard_interrupt(self) -> None:
         self._is_halted = True
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        # A target may import its modules only when it is called.
+        for _, message in self._collection.clashes.find():
+            self._send("problem", message)
+
     def _receive(self, message: tuple[Any, ...]) -> None:
         """Runs on execnet's receiving thread."""
         order, *arguments = message

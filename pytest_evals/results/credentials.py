@@ -1,0 +1,121 @@
+"""Recognising a credential by its form, or by where it stands in a text.
+
+A key that was read from a file or a vault is in no environment variable, and still turns up in
+errors and traces: in a URL, in a header, or beside its name.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+_KEY = r"(?P<secret>[\w.~+/%-]++=*)"
+_KEY_NAME = (
+    r"(?:api|access|auth|secret|private|subscription|client|refresh|session|security)"
+    r"[_-]?(?:key|token|secret)|secret|password|passwd|pwd"
+)
+_VENDOR_PREFIXES = (
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "gsk_", "xai-", "pplx-", "tvly-", "nvapi-"),
+    *("hf_", "r8_", "lsv2_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-"),
+    *("xoxb-", "xoxp-", "xapp-", "AIza", "AKIA", "ASIA", "ya29.", "eyJ"),
+)
+_VENDOR_PREFIX = "|".join(map(re.escape, _VENDOR_PREFIXES))
+# Documentation shows where a secret goes, and answers quote it.
+_PLACEHOLDER = (
+    r"(?i:pass(?:word)?|pwd|secret|x+|\.+|\*+|(?:my|your).*pass.*|.*your[_-].*)|[<{$\[].*"
+)
+
+
+def is_placeholder(text: str) -> bool:
+    return re.fullmatch(_PLACEHOLDER, text) is not None
+
+
+def _is_password(text: str) -> bool:
+    return not is_placeholder(text)
+
+
+def _looks_generated(text: str) -> bool:
+    """Words, numbers and the names of variables do not; a random string does."""
+    if len(text) < 8 or is_placeholder(text):
+        return False
+    for run in re.findall(r"[A-Za-z\d]{6,}", text):
+        is_mixed = not (run.isalpha() or run.isdigit())
+        if is_mixed or len(run) >= 16 or (run.isdigit() and len(text) >= 20):
+            return True
+    return False
+
+
+class _Form(NamedTuple):
+    # One of these is in the text, in lower case. Looking for them is far quicker than a pattern.
+    signs: tuple[str, ...]
+    # It has a group named "secret".
+    pattern: str
+    is_secret: Callable[[str], bool]
+
+
+_FORMS = (
+    # The password in a URL.
+    _Form(("://",), r"://[^\s/:@]*+:(?P<secret>[^\s/\"']+)@", _is_password),
+    # A token in the place of a URL's user.
+    _Form(("://",), r"://(?P<secret>[\w.-]++)@", _looks_generated),
+    # The password in a connection string. The keyword arguments of a call are set off otherwise.
+    _Form(
+        ("host=", "server=", "dbname=", "source="),
+        r"(?<![\w(])(?<![, ] )(?i:password|pwd)='?(?P<secret>[^\s;&\"',)]++)",
+        _is_password,
+    ),
+    _Form(
+        ("key=", "token=", "sig=", "signature="),
+        rf"[?&](?i:key|token|sig|(?:x-amz-|x-goog-)?signature)={_KEY}",
+        _looks_generated,
+    ),
+    _Form(("bearer",), rf"\b(?i:bearer)(?: ++|%20){_KEY}", _looks_generated),
+    _Form(
+        ("authorization",),
+        rf"(?i:authorization)\W{{1,6}}(?:b['\"])?(?:(?i:basic|token|key) ++)?{_KEY}",
+        _looks_generated,
+    ),
+    # A header, an argument or a setting, as in `x-api-key: ...` and `password='...'`.
+    _Form(
+        ("key", "token", "secret", "passw", "pwd"),
+        rf"(?i:{_KEY_NAME})\\?['\"]?(?: ?[:=] ?|, (?=b?['\"]))(?:b?\\?['\"])?{_KEY}",
+        _looks_generated,
+    ),
+    _Form(
+        tuple(prefix.lower() for prefix in _VENDOR_PREFIXES),
+        rf"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{{2}}))"
+        rf"(?P<secret>(?:{_VENDOR_PREFIX})[\w-]{{12,}}+(?:\.[\w-]{{8,}}+)*+)",
+        _looks_generated,
+    ),
+    _Form(
+        ("hooks.slack.com", "/api/webhooks/"),
+        rf"(?:hooks\.slack\.com/\w++|discord(?:app)?\.com/api/webhooks)/{_KEY}",
+        _looks_generated,
+    ),
+    _Form(("private key-",), r"BEGIN [A-Z ]*PRIVATE KEY-----(?P<secret>[^-]{40,}+)", _is_password),
+)
+_ALL_SIGNS = {sign for form in _FORMS for sign in form.signs}
+# A sign that holds another need not be looked for.
+_SIGNS = [sign for sign in _ALL_SIGNS if sum(other in sign for other in _ALL_SIGNS) == 1]
+
+
+def may_hold_credentials(text: str) -> bool:
+    """A quick test, which is false for most text and never for text with a credential."""
+    return any(map(text.lower().__contains__, _SIGNS))
+
+
+def find_credentials(text: str) -> Iterator[tuple[int, int]]:
+    """Where each credential in the text starts and ends."""
+    lowered = text.lower()
+    for form in _FORMS:
+        if any(map(lowered.__contains__, form.signs)):
+            for match in re.finditer(form.pattern, text):
+                # A full stop after a key ends the sentence.
+                secret = match["secret"].rstrip(".")
+                if secret and form.is_secret(secret):
+                    yield match.start("secret"), match.start("secret") + len(secret)
+
+
+def is_credential_field(name: str, value: str) -> bool:
+    """Whether an entry of a mapping, such as a request's headers, holds a credential."""
+    is_named_so = re.search(rf"(?i:{_KEY_NAME}|authorization)$", name) is not None
+    return is_named_so and _looks_generated(value.rpartition(" ")[2])
