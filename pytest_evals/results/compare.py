@@ -1,5 +1,6 @@
 """Two runs of an eval, paired case by case."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -212,11 +213,11 @@ def _pooled_test(pairings: Sequence[_Pairing]) -> PooledTest:
         for old, new in pairing.pairs
         if old.status != new.status or old.trials or new.trials
     ]
-    by_input: dict[bytes, int] = defaultdict(int)
+    by_input: dict[str, int] = defaultdict(int)
     for (_, new), difference in zip(moved, _differences(moved)[0], strict=True):
         # A baseline file keeps only a hash of each case's input and reference.
         given = new.digest if new.input is None else new.input
-        by_input[msgspec.json.encode(given, order="sorted")] += difference
+        by_input[json.dumps(given, sort_keys=True)] += difference
     return PooledTest(
         worse=sum(change < 0 for change in by_input.values()),
         better=sum(change > 0 for change in by_input.values()),

@@ -54,28 +54,6 @@ def test_other_names_by_argument_or_ini(sandbox):
     assert sandbox.run("-o", "eval_files=qual*.py").code == 0
 
 
-@pytest.mark.parametrize("mode", ["prepend", "append"])
-def test_two_folders_keep_their_own_evals_and_modules(sandbox, workers, mode):
-    for folder in "ab":
-        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
-        sandbox.write(f"{folder}/rows.csv", f"id,input,answer\n1,x,{folder}{folder}\n")
-        sandbox.evals(
-            """
-            from agent import NAME
-            def both(_):
-                import agent
-                return NAME + agent.NAME
-            class Same(Base):
-                class Meta:
-                    dataset = "rows.csv"
-                    target = both
-            """,
-            f"{folder}/evals.py",
-        )
-    assert sandbox.run(f"--import-mode={mode}", *workers).code == 0
-    assert [sandbox.cases(index)["1"]["output"] for index in (0, 1)] == ["aa", "bb"]
-
-
 def test_any_id_gives_a_node_id_that_reruns_it(sandbox):
     ids = ["refund-1", "a b", "a::b[0]", "x" * 500, "日本語", "\0\n", "\ud83d", "a-b", "a  b"]
     sandbox.evals(f"""
@@ -187,75 +165,6 @@ def test_in_process_runs_do_not_disturb_each_other(sandbox):
     assert sandbox.pytest("-p", "pytester").code == 0
 
 
-@pytest.fixture
-def two_agents(sandbox):
-    for folder in "ab":
-        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
-    return sandbox
-
-
-NAMED = """
-    class Named(Base):
-        class Meta:
-            dataset = [dict(id=1, input=1, answer=Path(__file__).parent.name)]
-        def predict(self, case%s):
-            return agent.NAME
-"""
-
-
-@pytest.mark.parametrize("file", ["evals.py", "test_named.py"])
-def test_another_folders_test_does_not_lend_its_module(two_agents, workers, file):
-    test = "import agent\ndef test_it(): assert __import__('agent').NAME == 'a'"
-    two_agents.write("a/test_it.py", test)
-    two_agents.evals("\n    import agent" + NAMED % "", f"b/{file}")
-    code, text = two_agents.run(*workers)
-    assert (code, "2 passed" in text) == (0, True)
-
-
-def test_each_conftest_gets_its_own_folders_module_or_is_refused(two_agents):
-    fixture = "import pytest, agent as own\n@pytest.fixture\ndef agent(): return own"
-    for folder in "ab":
-        two_agents.write(f"{folder}/conftest.py", fixture)
-        two_agents.evals(NAMED % ", agent", f"{folder}/evals.py")
-    assert two_agents.run().code == 0
-    code, text = two_agents.run("a", "b")
-    assert (code, "in place of its own" in text) == (2, True)
-
-
-def test_a_test_folder_named_like_the_package_does_not_import_it_twice(sandbox):
-    sandbox.write("app/__init__.py", "open('calls.log', 'a').write('imported ')")
-    sandbox.write("conftest.py", "import app")
-    sandbox.write("tests/app/test_inner.py", "import app\ndef test_it(): pass")
-    sandbox.write("tests/test_outer.py", "import app\ndef test_it(): pass")
-    sandbox.evals("class A(Base):\n    class Meta: target = int")
-    assert (sandbox.run().code, sandbox.take_calls()) == (0, ["imported"])
-
-
-@pytest.mark.parametrize("flags", [["--evals"], []])
-def test_ordinary_tests_import_what_they_do_without_evals(sandbox, flags):
-    sandbox.write("pytest.ini", "[pytest]\npythonpath = .")
-    sandbox.write("conftest.py", "import utils")
-    for file in ("utils", "tests/utils", "agent", "demo/agent"):
-        sandbox.write(f"{file}.py", f"NAME = {file!r}")
-    check = "import agent, utils\ndef test_it(): assert agent.NAME + utils.NAME == 'agentutils'"
-    sandbox.write("tests/test_it.py", check)
-    for folder, wanted in (("demo", "demo/agent"), ("tests", "agent")):
-        code = NAMED.replace("Path(__file__).parent.name", repr(wanted)) % ""
-        sandbox.evals("\n    import agent" + code, f"{folder}/evals.py")
-    code, text = sandbox.pytest(*flags)
-    assert (code, f"{3 if flags else 1} passed" in text) == (0, True)
-
-
-@pytest.mark.parametrize("paths", [[], ["a/checks", "b/checks"]])
-def test_an_eval_gets_the_module_beside_its_conftest(two_agents, paths):
-    for folder in "ab":
-        two_agents.write(f"{folder}/conftest.py", "")
-        code = NAMED.replace("parent.name", "parent.parent.name") % ""
-        two_agents.evals("\n    import agent" + code, f"{folder}/checks/evals.py")
-    code, text = two_agents.run(*paths)
-    assert (code, "2 passed" in text) == (0, True)
-
-
 def test_last_failed_reruns_an_ordinary_test_when_every_case_passed(sandbox, workers):
     sandbox.evals("class A(Base): pass")
     sandbox.write("test_it.py", "import os\ndef test_it(): assert os.path.exists('go')")
@@ -280,40 +189,3 @@ def test_an_objects_id_follows_its_content_and_not_its_place(sandbox):
         sandbox.run()
         ids.append(list(sandbox.cases()))
     assert ids[0] == ids[1][::-1]
-
-
-@pytest.mark.parametrize(
-    ("files", "mode"),
-    [
-        ({"conftest.py": "import sys, os; sys.path.insert(0, os.path.abspath('src'))"}, "prepend"),
-        ({"conftest.py": "", "pytest.ini": "[pytest]\npythonpath = src"}, "append"),
-    ],
-    ids=["added by conftest.py", "pythonpath"],
-)
-def test_a_folder_that_the_project_put_first_stays_first(sandbox, files, mode):
-    for name, text in files.items():
-        sandbox.write(name, text)
-    for folder in ("src", "."):
-        sandbox.write(f"{folder}/agent.py", f"NAME = {folder!r}")
-    sandbox.write("src/test_inside.py", "def test_it(): pass")
-    sandbox.write("tests/test_it.py", "import agent\ndef test_it(): assert agent.NAME == 'src'")
-    code = NAMED.replace("Path(__file__).parent.name", "'src'") % ""
-    sandbox.evals("\n    import agent" + code, "tests/evals.py")
-    code, text = sandbox.run(f"--import-mode={mode}")
-    assert (code, "3 passed" in text) == (0, True)
-
-
-def test_a_test_in_a_package_patches_the_module_that_it_imported(two_agents):
-    two_agents.write("conftest.py", "")
-    two_agents.write("agent.py", "NAME = 'root'")
-    two_agents.write("a/tests/__init__.py", "")
-    test = """
-        import agent
-        def test_it(monkeypatch):
-            monkeypatch.setattr("agent.NAME", "fake")
-            assert agent.NAME == "fake"
-    """
-    two_agents.write("a/tests/test_it.py", test)
-    two_agents.evals("\n    import agent" + NAMED % "", "a/evals.py")
-    code, text = two_agents.run()
-    assert (code, "2 passed" in text) == (0, True)

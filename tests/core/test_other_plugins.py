@@ -100,21 +100,32 @@ def test_pytest_randomly(sandbox, workers):
     assert sorted(sandbox.take_calls()) == sorted(once_each(10) * 2)
 
 
-@pytest.mark.parametrize("fixture", ["", ", tmp_path", ", tmp_path_factory"])
-def test_a_rerun_really_runs_again(sandbox, workers, fixture):
+@pytest.mark.parametrize("fixture", ["", ", tmp_path"])
+@pytest.mark.parametrize("mark", ["", "@pytest.mark.flaky(reruns=3)"], ids=["flag", "mark"])
+def test_rerunfailures_never_rolls_a_case_again(sandbox, workers, fixture, mark):
     load(sandbox, "rerunfailures")
     sandbox.evals(f"""
+        {mark}
         class A(Base):
             async def predict(self, case{fixture}):
                 n = echo(case.input)
-                return -1 if n == 9 or (n == 2 and calls().count("2") == 1) else n
+                if n == 9:
+                    raise ValueError("down")
+                return -1 if n == 2 and calls().count("2") == 1 else n
     """)
-    sandbox.write("conftest.py", "def pytest_evals_case_finished(result): print('<done>')")
-    code, text = sandbox.run("--reruns=2", "--min-pass-rate=0.9", "--junitxml=junit.xml", *workers)
-    assert (code, text.count("<done>")) == (0, 10)
-    assert sorted(sandbox.take_calls()) == sorted([*once_each(10), "2", "9", "9"])
-    assert sandbox.statuses() == ["passed"] * 9 + ["failed"]
-    assert (sandbox.junit().get("tests"), sandbox.junit().get("failures")) == ("10", "1")
+    flaky_test = """
+        import os, pytest
+        @pytest.mark.flaky(reruns=1)
+        def test_second_time():
+            assert os.path.exists("tried") or os.mkdir("tried")
+    """
+    sandbox.write("test_it.py", flaky_test)
+    flags = ["--min-pass-rate=0.9", "--junitxml=junit.xml", *([] if mark else ["--reruns=2"])]
+    code, text = sandbox.run(*flags, *workers)
+    assert (code, "9 passed" in text, "1 rerun" in text) == (1, True, True)
+    assert sorted(sandbox.take_calls()) == once_each(10)
+    assert sandbox.statuses() == ["passed", "passed", "failed", *["passed"] * 6, "errored"]
+    assert (sandbox.junit().get("failures"), sandbox.junit().get("errors")) == ("1", "1")
 
 
 def test_all_at_once(sandbox):

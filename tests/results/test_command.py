@@ -131,7 +131,8 @@ def test_diff(command):
     write("b.json", run(result("FPP"), min_pass_rate=1.0))
     assert "1 broke, 1 fixed" in command("diff a.json b.json")
     assert "1 case broke" in command("diff a.json b.json --fail-on-regression any", 1)
-    data = command("diff a.json b.json --fail-on-regression significant --json")
+    data = command("diff a.json b.json --fail-on-regression significant --json", 1)
+    assert "Gone: it is in the baseline, but is gone" in data["gate"]["reasons"][0]
     assert data["evals"][0]["comparison"]["broke"] == ["c0"]
     assert data["only_in_baseline"] == ["evals.py::Gone"]
 

@@ -59,7 +59,7 @@ def test_holm_corrects_across_evals():
         return run(*evals, baseline=baseline, fail_on_regression="significant").gate
 
     assert verdict(5).passed
-    assert "p = 0.0312 after Holm's correction for 2 evals" in verdict(6).reasons[0]
+    assert "p = 0.0469 after Holm's correction for 3 tests" in verdict(6).reasons[0]
 
 
 @pytest.mark.parametrize("rule", ["any", "significant"])
@@ -67,16 +67,20 @@ def test_an_unpaired_case_may_fail_but_not_error(rule):
     assert against("P", "PF", rule).gate.passed
     assert against("PE", "PE", rule).gate.passed
     edited = result([case(0), case(1, "E", digest="x")])
-    for after in ("PE", edited, result("PE", "New")):
-        assert (
-            "no baseline errored (c1)"
-            in against("PP"[: 1 + (after is edited)], after, rule).gate.reasons[0]
-        )
+    for before, after in (("P", "PE"), ("PP", edited), ("P", result("PE", "New"))):
+        assert "no baseline errored (c1)" in " ".join(against(before, after, rule).gate.reasons)
 
 
-def test_an_eval_that_the_baseline_lacks_is_new():
-    made = against("P", result("F", "Other"), "any")
-    assert (made.evals[0].new, made.evals[0].comparison, made.gate.passed) == (True, None, True)
+def test_an_eval_that_the_baseline_lacks_falls_under_its_other_gates():
+    def with_new(letters, **gates):
+        evals = result("P"), result(letters, "Other")
+        return run(*evals, baseline=run(result("P")), fail_on_regression="any", **gates)
+
+    made = with_new("PF")
+    assert (made.evals[1].new, made.evals[1].comparison) == (True, None)
+    assert "every case must" in made.gate.reasons[0]
+    assert with_new("PP").gate.passed
+    assert with_new("PF", min_pass_rate=0.5).gate.passed
 
 
 @pytest.mark.parametrize("selected", [2, 4])

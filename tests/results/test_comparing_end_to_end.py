@@ -144,7 +144,8 @@ def test_repeats_variants_groups_and_metrics_then_a_regression(pytester, run_sui
     worse = run_suite(baseline="base.json", fail_on_regression="significant", code=1)
     assert worse["evals"][0]["comparison"]["broke"] == ["1", "4", "7"]
     assert worse["evals"][0]["comparison"]["p_value"] == 2 / 2**10
-    assert ["significantly worse" in reason for reason in worse["gate"]["reasons"]] == [True, True]
+    failed = [reason.split(": significantly worse")[0] for reason in worse["gate"]["reasons"]]
+    assert failed == ["Parity[small]", "Parity[large]", "All evals together"]
 
 
 def test_resume_and_rescore_give_the_figures_of_a_clean_run(pytester, run_suite, monkeypatch):
