@@ -9,6 +9,7 @@ runs go through the same code as real ones, from cases to gate. Seeded, so the f
 
 import random
 import sys
+from typing import NamedTuple
 
 from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
 from pytest_evals.results.verdict import conclude
@@ -18,40 +19,49 @@ BLANK = {"output": None, "scores": {}, "reasons": {}, "error": None, "duration":
 PASSED, FAILED = Trial(status="passed", **BLANK), Trial(status="failed", **BLANK)
 
 
+class Suite(NamedTuple):
+    cases: int
+    evals: int = 1
+    # If so, all the evals score the same outputs, and so they pass and fail together.
+    shares_outputs: bool = False
+
+
 def simulated_case(rng, number, chance, repeats):
     trials = [PASSED if rng.random() < chance else FAILED for _ in range(repeats)]
     status = "passed" if all(trial is PASSED for trial in trials) else "failed"
     trials = trials if repeats > 1 else None
     return CaseResult(
-        id=str(number), status=status, trials=trials, input=None, expected=None, **BLANK
+        id=str(number), status=status, trials=trials, input=number, expected=None, **BLANK
     )
 
 
-def simulated_run(rng, suites, repeats, scale):
-    evals = [
-        EvalResult.empty(
+def simulated_run(rng, suite, chances, repeats):
+    cases = [simulated_case(rng, n, chance, repeats) for n, chance in enumerate(chances)]
+    evals = []
+    for index in range(suite.evals):
+        first = 0 if suite.shares_outputs else index * suite.cases
+        result = EvalResult.empty(
             f"Eval{index}",
             "evals.py",
             Declaration(repeats=repeats, min_passes=repeats),
-            available=len(chances),
-            selected=len(chances),
-            cases=[simulated_case(rng, n, p * scale, repeats) for n, p in enumerate(chances)],
+            available=suite.cases,
+            selected=suite.cases,
+            cases=cases[first : first + suite.cases],
         )
-        for index, chances in enumerate(suites)
-    ]
+        evals.append(result)
     return Run(format=1, uuid="", status="complete", started="", gate=Gate(True, []), evals=evals)
 
 
-def alarm_rate(*, cases, repeats, drop, runs, evals=1):
+def alarm_rate(suite, *, repeats, drop, runs):
     """The share of simulated pairs of runs in which the gate fails."""
     rng = random.Random(0)
+    inputs = suite.cases * (1 if suite.shares_outputs else suite.evals)
     alarms = 0
     for _ in range(runs):
-        suites = [
-            [rng.betavariate(PASS_RATE, 1 - PASS_RATE) for _ in range(cases)] for _ in range(evals)
-        ]
-        before = simulated_run(rng, suites, repeats, 1)
-        after = simulated_run(rng, suites, repeats, 1 - drop / PASS_RATE)
+        chances = [rng.betavariate(PASS_RATE, 1 - PASS_RATE) for _ in range(inputs)]
+        lowered = [chance * (1 - drop / PASS_RATE) for chance in chances]
+        before = simulated_run(rng, suite, chances, repeats)
+        after = simulated_run(rng, suite, lowered, repeats)
         after.fail_on_regression = "significant"
         conclude(before)
         conclude(after, before)
@@ -59,17 +69,26 @@ def alarm_rate(*, cases, repeats, drop, runs, evals=1):
     return alarms / runs
 
 
+SUITES = [
+    Suite(50),
+    Suite(200),
+    Suite(1000),
+    Suite(50, evals=10),
+    Suite(8, evals=13),
+    Suite(50, evals=6, shares_outputs=True),
+]
+
+
 def main(runs=1000):
     print(f"{runs:,} simulated pairs of runs for each figure\n")
-    print("| Cases | Evals | Real drop | 1 trial | 4 trials |\n|--:|--:|--:|--:|--:|")
-    settings = [(cases, 1, drop) for drop in (0.1, 0) for cases in (50, 200, 1000)] + [(50, 10, 0)]
-    for cases, evals, drop in settings:
-        rates = [
-            alarm_rate(cases=cases, evals=evals, repeats=repeats, drop=drop, runs=runs)
-            for repeats in (1, 4)
-        ]
-        size = f"{drop * 100:.0f} points" if drop else "none"
-        print(f"| {cases:,} | {evals} | {size} | {rates[0]:.1%} | {rates[1]:.1%} |", flush=True)
+    print("| Evals | Cases in each | Real drop | 1 trial | 4 trials |\n|--:|--:|--:|--:|--:|")
+    for drop in (0.1, 0):
+        for suite in SUITES:
+            rates = [alarm_rate(suite, repeats=trials, drop=drop, runs=runs) for trials in (1, 4)]
+            evals = f"{suite.evals}, on the same outputs" if suite.shares_outputs else suite.evals
+            size = f"{drop * 100:.0f} points" if drop else "none"
+            row = f"| {evals} | {suite.cases:,} | {size} | {rates[0]:.1%} | {rates[1]:.1%} |"
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

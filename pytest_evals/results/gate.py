@@ -119,13 +119,18 @@ class GateRules:
 
     def _something_was_scored(self) -> Iterator[Check]:
         run = self._run
-        if any(result.passed or result.failed for result in run.evals) or _is_excused(run):
+        if any(map(_has_a_verdict, run.evals)) or _is_excused(run):
             return
         if run.min_pass_rate is not None and not self._regressions_only:
             bar = exact(run.min_pass_rate)
             yield Check(False, f"No case was scored, so no pass rate of {bar} is met")
         elif self._regressions:
             yield Check(False, "No case was scored, so no regression could show")
+
+
+def _has_a_verdict(result: EvalResult) -> bool:
+    trials = (trial for case in result.cases for trial in case.all_trials)
+    return any(trial.status in ("passed", "failed") for trial in trials)
 
 
 def _is_excused(run: Run) -> bool:

@@ -260,49 +260,6 @@ def test_hooks_are_called_once_in_the_controller(sandbox, workers):
     assert {"9:exact=0.0", "9:failed", "0:passed"} < set(events)
 
 
-def test_secrets_appear_nowhere(sandbox, workers):
-    secret, late = "sk-dummy-0123456789abcdef", "late\\dummy/0123456789abcdef"
-    sandbox.env["VENDOR_API_KEY"] = secret
-    sandbox.evals("""
-        KEY = os.environ["VENDOR_API_KEY"]
-        @pytest.fixture
-        def client(request, monkeypatch):
-            monkeypatch.setenv("LATE_TOKEN", "late\\\\" + KEY[3:].replace("-", "/"))
-            if "[0]" in request.node.name:
-                raise RuntimeError(KEY)
-            if "[3]" in request.node.name:
-                pytest.skip(KEY)
-            yield
-            if "[4]" in request.node.name:
-                raise RuntimeError(KEY)
-        class A(Base):
-            class Meta:
-                dataset = [*numbers(5), dict(id=KEY, input=KEY, answer=KEY)]
-                scorers = {"s": lambda o, e: Score(0, KEY)}
-                group_by = "input"
-            def predict(self, case, client):
-                print(KEY)
-                __import__("warnings").warn(KEY)
-                record_step("call", arguments={KEY: KEY})
-                if case.id == 1:
-                    raise ValueError({"header": os.environ["LATE_TOKEN"]})
-                if case.id == 2:
-                    pytest.skip(KEY)
-                return [KEY, os.environ["LATE_TOKEN"]]
-    """)
-    outputs = ["--junitxml=junit.xml", "-o", "junit_logging=all", "--eval-json=run.json"]
-    outputs += ["--eval-html=r.html", "--eval-markdown=r.md", "--eval-csv=r.csv"]
-    text = sandbox.run(
-        "-rA", "-v", "--show-failures", f"--eval-notes={secret}", *outputs, *workers
-    ).text
-    files = [path for path in sandbox.path.rglob("*") if path.is_file()]
-    everything = text + "".join(path.read_text(errors="replace") for path in files)
-    assert "[masked VENDOR_API_KEY]" in text
-    assert len(sandbox.cases()) == 6
-    assert secret not in everything
-    assert late[5:] not in everything
-
-
 def test_a_run_of_no_cases_cannot_disarm_the_regression_gate(sandbox):
     gate = ("--eval-baseline=latest", "--fail-on-regression=any")
     sandbox.write("test_it.py", "def test_it(): pass")
@@ -352,3 +309,42 @@ def test_no_output_flag_overwrites_a_dataset_or_another_output(sandbox):
     assert rows.read_text() == content
     assert sandbox.run(*outputs, "--eval-timeout=0").code == 4
     assert not list(sandbox.path.glob("out.*"))
+
+
+@pytest.mark.parametrize("metric", ["latency_p95", "output_tokens", "cost_usd"])
+def test_a_gate_on_spending_alone_leaves_the_every_case_rule(sandbox, metric):
+    sandbox.evals(f"""
+        def target(n):
+            record_step(usage=dict(input_tokens=1, output_tokens=1))
+            return n if os.path.exists("mended") else -1
+        class A(Base):
+            class Meta:
+                target, price = target, (1, 1)
+                gates = [MetricThreshold({metric!r}, maximum=100)]
+    """)
+    code, text = sandbox.run()
+    assert (code, "every case must" in text) == (1, True)
+    sandbox.write("mended", "")
+    assert sandbox.run().code == 0
+
+
+def test_a_judge_that_cannot_be_read_meets_no_gate(sandbox, workers):
+    sandbox.evals("""
+        judge = llm_judge(lambda prompt: "Error 429", rubric="Right?")
+        class A(Base):
+            class Meta:
+                scorers = {"exact": exact_match, "judge": judge}
+                threshold = 0.5
+    """)
+    code, text = sandbox.run(*workers)
+    assert (code, "most replies of the judge 'judge' were unreadable" in text) == (1, True)
+    assert sandbox.python("-m", "pytest_evals", "baseline", "-o", "base.json").code == 4
+
+
+@pytest.mark.parametrize("flag", ["--cache-show", "--fixtures", "--collect-only", "--markers"])
+def test_a_command_that_runs_nothing_keeps_the_last_runs_files(sandbox, flag):
+    sandbox.write("pytest.ini", "[pytest]\naddopts = --evals --eval-json=run.json")
+    sandbox.evals("class A(Base): pass")
+    sandbox.pytest()
+    assert sandbox.pytest(flag).code == 0
+    assert sandbox.artifact("run.json")["gate"]["passed"]

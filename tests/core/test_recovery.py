@@ -80,6 +80,41 @@ def test_ctrl_c_does_not_wait_for_a_serial_sync_call(sandbox, command):
 
 
 @posix_only
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("-m pytest --evals", "SIGTERM"),
+        ("-m pytest --evals", "SIGINT"),
+        ("-m pytest --evals -n1", "SIGTERM"),
+        ("-m pytest --evals -n1", "SIGINT"),
+        ("-c __import__('evals').A.evaluate()", "SIGINT"),
+    ],
+)
+@pytest.mark.parametrize("to_group", [False, True])
+def test_a_bare_except_does_not_swallow_a_signal(sandbox, command, name, to_group):
+    sandbox.evals("""
+        def stubborn(n):
+            try:
+                if echo(n) == 3:
+                    time.sleep(999)
+            except:
+                pass
+            return n
+        class A(Base):
+            class Meta:
+                target = stubborn
+    """)
+    process = sandbox.start(*command.split())
+    sandbox.wait_for_results(3)
+    while "3" not in sandbox.take_calls():
+        time.sleep(0.01)
+    send(process, name, to_group=to_group)
+    assert sandbox.wait(process).code == (2 if "pytest" in command else -signal.SIGINT)
+    assert (sandbox.statuses(), sandbox.take_calls()) == (["passed"] * 3, [])
+    assert sandbox.artifact()["status"] == "incomplete"
+
+
+@posix_only
 def test_half_written_record_and_a_second_kill(sandbox):
     sandbox.evals(HALF_HANG)
     for arguments in ((), ("--eval-resume",)):

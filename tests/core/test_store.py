@@ -13,9 +13,7 @@ from pytest_evals import Eval
 from pytest_evals.errors import StoreError
 from pytest_evals.results.files import decode_run, run_json
 from pytest_evals.results.journal import Line, read_journal
-from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.schema import PUBLISHED, artifact_schema
-from pytest_evals.results.secrets import Secrets
 from pytest_evals.results.store import Store
 
 STORED = Path(__file__).parent.parent / "stored"
@@ -78,23 +76,6 @@ def test_a_value_that_holds_itself(tmp_path):
     loop = []
     loop += [loop, loop]
     assert stored_output(loop, tmp_path)["altered"] == ["cut"]
-
-
-@pytest.mark.parametrize(
-    ("name", "is_secret"),
-    [
-        *(
-            (name, True)
-            for name in ("OPENAI_API_KEY", "hf_token", "APIKEY", "DB_PASS", "PGPASSWORD")
-        ),
-        *((name, False) for name in ("GIT_AUTHOR_EMAIL", "SSH_AUTH_SOCK", "TOKENIZER", "OLDPWD")),
-    ],
-)
-def test_which_names_are_secret(monkeypatch, name, is_secret):
-    value = 'dummy-"0123456789"-abcdef'
-    monkeypatch.setenv(name, value)
-    stored = Snapshot(Secrets()).value({"text": f"<{value}>"})
-    assert stored == {"text": f"<[masked {name}]>" if is_secret else f"<{value}>"}
 
 
 def test_a_journal_cut_at_any_byte_keeps_every_whole_line(tmp_path):

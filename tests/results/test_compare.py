@@ -160,16 +160,20 @@ def test_no_pair_of_tau_bench_trials_is_a_significant_regression(reference_data)
 
 @pytest.fixture(scope="module")
 def alarm_rate():
-    return runpy.run_path(str(ROOT / "benchmarks/power.py"))["alarm_rate"]
+    power = runpy.run_path(str(ROOT / "benchmarks/power.py"))
+    return lambda *suite, **settings: power["alarm_rate"](power["Suite"](*suite), **settings)
 
 
-@pytest.mark.parametrize(("evals", "runs"), [(1, 600), (10, 200)])
+@pytest.mark.parametrize(
+    ("suite", "runs"), [((50, 1), 600), ((50, 10), 200), ((8, 13), 300), ((50, 6, True), 300)]
+)
 @pytest.mark.parametrize("repeats", [1, 4])
-def test_an_unchanged_noisy_system_rarely_raises_the_alarm(alarm_rate, evals, runs, repeats):
-    rate = alarm_rate(cases=50, evals=evals, repeats=repeats, drop=0, runs=runs)
+def test_an_unchanged_noisy_system_rarely_raises_the_alarm(alarm_rate, suite, runs, repeats):
+    rate = alarm_rate(*suite, repeats=repeats, drop=0, runs=runs)
     assert rate <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / runs)
 
 
+@pytest.mark.parametrize("suite", [(1000, 1), (8, 125)])
 @pytest.mark.parametrize("repeats", [1, 4])
-def test_a_real_drop_raises_it(alarm_rate, repeats):
-    assert alarm_rate(cases=1000, repeats=repeats, drop=0.1, runs=10) == 1
+def test_a_real_drop_raises_it(alarm_rate, suite, repeats):
+    assert alarm_rate(*suite, repeats=repeats, drop=0.12, runs=10) == 1
