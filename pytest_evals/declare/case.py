@@ -1,29 +1,10 @@
-"""One row of a dataset, and how a field's name finds its column."""
+"""One row of a dataset."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pytest_evals.errors import suggestion
-
-
-def find_field(names: Iterable[str], wanted: str) -> str | None:
-    """The column that `wanted` means: itself, or the only one that is spelt almost like it.
-
-    Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
-    """
-    folded = fold_name(wanted)
-    alike = [name for name in names if fold_name(name) == folded]
-    if len(alike) == 1:
-        return alike[0]
-    return wanted if wanted in alike else None
-
-
-@lru_cache(maxsize=4096)
-def fold_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+from pytest_evals.declare.field_hints import missing_field_hint
+from pytest_evals.declare.fields import walk
 
 
 class _ColumnFirst:
@@ -41,6 +22,7 @@ class _ColumnFirst:
 class Case(Mapping[str, Any]):
     """A row, read as `case.question` or `case["question"]`; `vars(case)` is the row as a dict.
 
+    A dotted path, as in `case["turns.0.text"]`, reaches inside the row.
     A column called `items`, `keys`, `values` or `get` hides the method of that name.
     """
 
@@ -57,9 +39,11 @@ class Case(Mapping[str, Any]):
         row = self.__dict__
         if name in row:
             return row[name]
-        if isinstance(name, str) and (column := find_field(row, name)) is not None:
-            return row[column]
-        raise _MissingField(name, tuple(row))
+        if isinstance(name, str) and (reached := walk(row, name)).found:
+            return reached.value
+        error = _MissingField(name)
+        error.row = row
+        raise error
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -92,9 +76,12 @@ class Case(Mapping[str, Any]):
 class _MissingField(KeyError):
     """Words its message on demand, as `in` and `get` never show it."""
 
+    # The row is not among the arguments, which a repr of the error would print.
+    row: dict[str, Any]
+
     def __str__(self) -> str:
-        name, columns = self.args
-        return f"This case has no field {name!r}. {suggestion(str(name), columns)}"
+        (name,) = self.args
+        return f"This case has no field {name!r}. {missing_field_hint(self.row, str(name))}"
 
 
 def _read_only(name: str) -> AttributeError:

@@ -9,10 +9,11 @@ from enum import Enum
 from numbers import Number
 from typing import Any
 
-from pytest_evals.declare.case import find_field
-from pytest_evals.declare.readers.file import Row
+from pytest_evals.declare.field_hints import missing_field_hint
+from pytest_evals.declare.fields import walk
+from pytest_evals.declare.readers.file import Row, misread_header_hint
 from pytest_evals.declare.readers.frames import plain_value
-from pytest_evals.errors import DeclarationError, suggestion
+from pytest_evals.errors import DeclarationError
 from pytest_evals.results.secrets import shortened
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -46,8 +47,7 @@ class Lookup:
             raise DeclarationError(f"{self} has nothing to compare with. Use {self.field}=None.")
 
     def matches(self, row: Row) -> bool:
-        column = self.field if self.field in row else find_field(row, self.field)
-        cell = None if column is None else _comparable(row[column])
+        cell = _comparable(self._cell(row))
         if not self._operator:
             return _equal(cell, self._wanted)
         if self._operator == "in":
@@ -55,6 +55,13 @@ class Lookup:
         if cell is None:
             return False
         return self._contains(cell) if self._operator == "contains" else self._in_order(cell)
+
+    def _cell(self, row: Row) -> Any:
+        """The row's value in this lookup's field. An absent one is None."""
+        if self.field in row:
+            return row[self.field]
+        reached = walk(row, self.field)
+        return reached.value if reached.found else None
 
     def _contains(self, cell: Any) -> bool:
         if isinstance(cell, Collection) and not isinstance(cell, str):
@@ -109,12 +116,22 @@ class _Choices:
         return any(_equal(cell, value) for value in rest)
 
 
-def unknown_field(dataset: str, field: str, columns: Collection[str]) -> DeclarationError:
+def unknown_field(dataset: str, field: str, rows: list[Row]) -> DeclarationError:
+    """The error for a lookup's field that none of these rows has."""
+    # One row with every column, and with a value in it wherever any row has one.
+    example: Row = {}
+    for row in rows:
+        example |= {name: value for name, value in row.items() if example.get(name) is None}
+    missing = f"{dataset} has no field {field!r}."
+    dotted = field.replace("__", ".")
+    if walk(example, dotted).found:
+        return DeclarationError(f"{missing} Write a path with dots, as in **{{{dotted!r}: ...}}.")
     start, _, end = field.rpartition("__")
-    if start and find_field(columns, start) is not None:
+    if start and walk(example, start).found:
         known = ", ".join(f"__{name}" for name in _OPERATORS)
         return DeclarationError(f"{dataset}: there is no lookup __{end}. Choose from: {known}.")
-    return DeclarationError(f"{dataset} has no field {field!r}. {suggestion(field, columns)}")
+    hints = missing_field_hint(example, field) + misread_header_hint(example)
+    return DeclarationError(f"{missing} {hints}")
 
 
 def describe(value: Any) -> str:

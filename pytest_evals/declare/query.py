@@ -6,7 +6,8 @@ from operator import index
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
-from pytest_evals.declare.case import Case, find_field
+from pytest_evals.declare.case import Case
+from pytest_evals.declare.fields import walk
 from pytest_evals.declare.lookups import Lookup, describe, unknown_field
 from pytest_evals.declare.readers.file import Row
 from pytest_evals.declare.sources import RowSource
@@ -109,12 +110,11 @@ class Query(RowSource):
         held = []
         for row in rows:
             held.append(row)
-            fields = [field for field in fields if find_field(row, field) is None]
+            fields = [field for field in fields if not walk(row, field).found]
             if not fields or len(held) > MAX_CASES:
                 break
         if fields and held:
-            columns = {name: None for row in held for name in row}
-            raise unknown_field(self._source._name(), fields[0], columns)
+            raise unknown_field(self._source._name(), fields[0], held)
         yield from held
         yield from rows
 

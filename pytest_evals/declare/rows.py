@@ -8,15 +8,16 @@ from typing import Any
 
 import msgspec
 
-from pytest_evals.declare.case import find_field
+from pytest_evals.declare.field_hints import missing_field_hint
+from pytest_evals.declare.fields import find_field, walk, without
 from pytest_evals.declare.options import Options
-from pytest_evals.errors import DeclarationError, suggestion
+from pytest_evals.declare.readers.file import misread_header_hint
+from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
 from pytest_evals.results.plain import Snapshot
 from pytest_evals.results.secrets import Secrets, shortened
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
-_WRONG_HEADER = " If a table's header was misread, set header_row or delimiter on its Dataset."
 _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
@@ -119,11 +120,12 @@ class CaseBuilder:
 
     def _input(self, row: dict[str, Any], position: int) -> Any:
         field = self._options.input_field or "input"
-        if self._needs_input or find_field(row, field):
+        if self._needs_input or field in row or find_field(row, field):
             return _read(row, field, "Meta.input_field", position)
+        # The id is a hash of the input, and must outlive a correction of the reference.
         named = (self._options.expected_field, self._options.case_id_field)
-        others = {find_field(row, name) for name in named if name}
-        return {name: value for name, value in row.items() if name not in others}
+        walks = [walk(row, name) for name in named if name]
+        return without(row, [reached.keys for reached in walks if reached.found])
 
     def _declared_id(self, row: dict[str, Any], field: str, position: int) -> str:
         value = _read(row, field, "Meta.case_id_field", position)
@@ -190,11 +192,13 @@ class CaseBuilder:
 def _read(row: dict[str, Any], field: str, reader: str, position: int) -> Any:
     if field in row:
         return row[field]
-    if (column := find_field(row, field)) is not None:
-        return row[column]
+    if (reached := walk(row, field)).found:
+        return reached.value
+    # A misread header shows in the first row.
+    header_hint = misread_header_hint(row) if position == 0 else ""
     raise DeclarationError(
         f"{reader} wants the field {field!r}, which row {position + 1} does not have. "
-        f"{suggestion(field, row)}{_WRONG_HEADER if position == 0 else ''}"
+        f"{missing_field_hint(row, field)}{header_hint}"
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evals.declare.case import Case
+from pytest_evals.declare.fields import fields_of
 from pytest_evals.declare.readers import read_file
 from pytest_evals.declare.readers.file import DataFile, Row
 from pytest_evals.declare.readers.frames import frame_rows
@@ -132,32 +133,10 @@ def _with_text_keys(fields: Mapping[Any, Any], number: int) -> Row:
 
 
 def _fields(item: Any, number: int) -> Mapping[Any, Any]:
-    """An item's fields. Their values stay the objects they are, for the target to use."""
-    if isinstance(item, Case):
-        return vars(item)
-    if isinstance(item, Mapping):
-        return item
-    if (names := _field_names(item)) is not None:
-        return {name: getattr(item, name) for name in names}
-    if hasattr(type(item), "keys"):
-        return dict(item)
-    if hasattr(item, "__dict__") and not callable(item):
-        return {name: value for name, value in vars(item).items() if not name.startswith("_")}
-    raise DeclarationError(
-        f"Row {number} is of type {type(item).__name__}, which has no named fields. Make each row "
-        "a mapping such as {'input': ...}, a dataclass, a named tuple or a pydantic model."
-    )
-
-
-def _field_names(item: Any) -> Iterable[str] | None:
-    kind = type(item)
-    if hasattr(kind, "__dataclass_fields__"):
-        import dataclasses
-
-        return [field.name for field in dataclasses.fields(item)]
-    if hasattr(kind, "model_computed_fields"):
-        return [name for name, _ in item] + list(kind.model_computed_fields)
-    if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in kind.__attrs_attrs__]
-    # A named tuple or a msgspec Struct.
-    return getattr(kind, "_fields", None) or getattr(kind, "__struct_fields__", None)
+    fields = vars(item) if isinstance(item, Case) else fields_of(item)
+    if fields is None:
+        raise DeclarationError(
+            f"Row {number} is of type {type(item).__name__}, which has no named fields. Make each "
+            "row a mapping such as {'input': ...}, a dataclass, a named tuple or a pydantic model."
+        )
+    return fields

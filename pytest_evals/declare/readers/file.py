@@ -88,6 +88,17 @@ def option_hint(setting: str) -> str:
     return f"read it through a Dataset whose Meta has `{setting}`"
 
 
+def misread_header_hint(row: Row) -> str:
+    """What to add when a row lacks a field. A row with nested values is from no table."""
+    if any(isinstance(value, dict | list) for value in row.values()):
+        return ""
+    return (
+        " If the file is a table with no header, name its columns: "
+        f"{option_hint('columns = [...]')}. If its header was misread, set header_row or "
+        "delimiter there."
+    )
+
+
 def first_repeated(names: Iterable[str], key: Callable[[str], str] = str) -> str | None:
     seen = set()
     for name in names:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
-from pytest_evals.declare.case import fold_name
+from pytest_evals.declare.fields import fold_name
 from pytest_evals.declare.readers.file import DataFile, Row, first_repeated, option_hint
 from pytest_evals.declare.readers.header import (
     SAMPLE_ROWS,

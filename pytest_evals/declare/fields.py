@@ -1,0 +1,147 @@
+"""How a name such as `case_id` or a path such as `turns.0.text` finds a value."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+# A field's name in a mapping or a record, or an item's position in a list.
+Key: TypeAlias = str | int
+
+_is_position = re.compile(r"-?[0-9]{1,18}").fullmatch
+
+
+class Walk(NamedTuple):
+    """How far a path led."""
+
+    #: The key of each step that was taken, spelt as the data spells it.
+    keys: tuple[Key, ...]
+    #: What the path names or, if a step failed, the value in which it failed.
+    value: Any
+    #: The path from the failed step on, or None if no step failed.
+    remaining: str | None
+
+    @property
+    def found(self) -> bool:
+        return self.remaining is None
+
+
+def walk(root: Any, path: str) -> Walk:
+    """Follow a dotted path through mappings, lists and records.
+
+    At each step the longest name wins, so a field called `a.b` hides the `b` inside `a`.
+    """
+    keys: tuple[Key, ...] = ()
+    value = root
+    while True:
+        name = path
+        while (step := _take_step(value, name)) is None:
+            name, dot, _ = name.rpartition(".")
+            if not dot:
+                return Walk(keys, value, path)
+        key, value = step
+        keys += (key,)
+        if name == path:
+            return Walk(keys, value, None)
+        path = path[len(name) + 1 :]
+
+
+def _take_step(value: Any, name: str) -> tuple[Key, Any] | None:
+    """The key that a name means in this value, and what stands under it."""
+    fields = fields_of(value)
+    if _is_position(name) and is_list(value):
+        return _take_item(value, int(name), fields)
+    if fields is None:
+        return None
+    if name in fields:
+        return name, fields[name]
+    if (key := find_field(fields, name)) is not None:
+        return key, fields[key]
+    if _is_position(name) and int(name) in fields:
+        return int(name), fields[int(name)]
+    return None
+
+
+def _take_item(
+    items: Sequence[Any], position: int, fields: Mapping[Any, Any] | None
+) -> tuple[Key, Any] | None:
+    if not -len(items) <= position < len(items):
+        return None
+    # Each item has one key, however it was reached: `-1` is counted from the start, and a named
+    # tuple's item goes by its name.
+    keys = list(fields) if fields else range(len(items))
+    return keys[position], items[position]
+
+
+def without(value: Any, places: Collection[tuple[Key, ...]]) -> Any:
+    """A copy that lacks the parts at these places, each of which is the `keys` of a walk.
+
+    A record on the way to such a part becomes a dict. A field that held nothing else is left out.
+    """
+    fields = fields_of(value) or {}
+    is_positional = is_list(value) and not fields
+    kept = dict(enumerate(value)) if is_positional else {key: fields[key] for key in fields}
+    for key in {place[0] for place in places}:
+        inner = [place[1:] for place in places if place[0] == key]
+        if () in inner:
+            del kept[key]
+            continue
+        kept[key] = without(kept[key], inner)
+        if not kept[key] and not is_positional:
+            del kept[key]
+    return list(kept.values()) if is_positional else kept
+
+
+def find_field(names: Iterable[Any], wanted: str) -> str | None:
+    """The name that `wanted` means: itself, or the only one that is spelt almost like it.
+
+    Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
+    """
+    folded = fold_name(wanted)
+    alike: list[str] = [name for name in names if fold_name(name) == folded]
+    if len(alike) == 1:
+        return alike[0]
+    return wanted if wanted in alike else None
+
+
+@lru_cache(maxsize=4096)
+def fold_name(name: Any) -> Any:
+    """A name in the form in which names are compared. A key that is not text stays as it is."""
+    if not isinstance(name, str):
+        return name
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    """The named fields of a mapping or a record, or None if the value is neither.
+
+    The fields' values stay the objects that they are, for the target to use.
+    """
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    if (names := _declared_names(value)) is not None:
+        return {name: getattr(value, name) for name in names}
+    if hasattr(type(value), "keys"):
+        return dict(value)
+    if hasattr(value, "__dict__") and not callable(value):
+        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
+    return None
+
+
+def _declared_names(record: Any) -> Iterable[str] | None:
+    kind = type(record)
+    if hasattr(kind, "__dataclass_fields__"):
+        import dataclasses
+
+        return [field.name for field in dataclasses.fields(record)]
+    if hasattr(kind, "model_computed_fields"):
+        return [name for name, _ in record] + list(kind.model_computed_fields)
+    if hasattr(kind, "__attrs_attrs__"):
+        return [field.name for field in kind.__attrs_attrs__]
+    # A named tuple or a msgspec Struct.
+    return getattr(kind, "_fields", None) or getattr(kind, "__struct_fields__", None)
