@@ -1,3 +1,4 @@
+import gzip
 import subprocess
 import sys
 import zipfile
@@ -59,6 +60,15 @@ def test_a_row_larger_than_memory(tmp_path, name, piece):
     with (tmp_path / name).open("w") as file:
         file.writelines([before, *[piece * (MB // len(piece))] * 160, after])
     assert "line 3: a row is over 16 MB" in refusal_in_150_mb(tmp_path / name)
+
+
+@on_linux
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.yaml"])
+def test_a_gzipped_row_larger_than_memory(tmp_path, name):
+    before, after = AROUND[name]
+    with gzip.open(tmp_path / f"{name}.gz", "wt", compresslevel=1) as file:
+        file.writelines([before, *["x" * MB] * 160, after])
+    assert "line 3: a row is over 16 MB" in refusal_in_150_mb(tmp_path / f"{name}.gz")
 
 
 @on_linux

@@ -22,8 +22,14 @@ class DataFile(NamedTuple):
     header_row: int | None = None
 
     @property
+    def is_gzipped(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
+    @property
     def suffix(self) -> str:
-        return self.path.suffix.lower()
+        """The extension that names the format, which is `.csv` for `cases.csv.gz` too."""
+        path = self.path.with_suffix("") if self.is_gzipped else self.path
+        return path.suffix.lower()
 
     def error(self, line: int | None, problem: str) -> DeclarationError:
         here = Path.cwd()

@@ -1,8 +1,9 @@
 """A file's text in bounded pieces, so that an oversized row is refused before it fills memory."""
 
 import codecs
-from collections.abc import Iterator
-from typing import Self
+import gzip
+from collections.abc import Callable, Iterator
+from typing import Self, TextIO
 
 from pytest_evals.declare.readers.file import DataFile, option_hint
 from pytest_evals.errors import DeclarationError
@@ -21,10 +22,10 @@ class Text:
 
     def __enter__(self) -> Self:
         is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
+        encoding = "utf-8-sig" if is_utf8 else self._encoding
+        open_file: Callable[..., TextIO] = gzip.open if self._file.is_gzipped else open
         # Bad bytes become surrogates, which `_count` finds along with their line.
-        self._stream = self._file.path.open(
-            encoding="utf-8-sig" if is_utf8 else self._encoding, errors="surrogateescape"
-        )
+        self._stream = open_file(self._file.path, "rt", encoding=encoding, errors="surrogateescape")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

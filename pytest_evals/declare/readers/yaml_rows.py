@@ -68,7 +68,7 @@ def read(file: DataFile) -> Iterator[Row]:
     built = _build(file)
     documents = [node for node in built.documents if node.value is not None]
     settled: dict[tuple[int, bool], Any] = {}
-    room = MAX_ROW_BYTES + _GROWTH * file.path.stat().st_size
+    room = MAX_ROW_BYTES + _GROWTH * built.text.length
     for node in _row_nodes(documents, file):
         if not isinstance(node.value, dict):
             raise file.not_a_row(node.line, node.value if node.size < 1000 else [...])
@@ -155,7 +155,7 @@ class _Builder:
         self.line = 1
         self.has_spelt = False
         self._file = file
-        self._text = text
+        self.text = text
         self._open: list[_Open] = []
         self._anchors: dict[str, _Node] = {}
 
@@ -163,7 +163,7 @@ class _Builder:
         kind = type(event).__name__
         self.line = event.start_mark.line + 1
         if self._is_between_rows():
-            self._text.begin_row(self.line)
+            self.text.begin_row(self.line)
         if kind == "ScalarEvent":
             size = len(event.value.encode(errors="replace")) + 1
             self._place(_Node(self._scalar(event), self.line, size, 0), event.anchor)
@@ -183,7 +183,7 @@ class _Builder:
         self._check_tag(event.tag, "map", "seq")
         # A row may lie two levels down, in a list in a mapping.
         if len(self._open) >= MAX_DEPTH + 2:
-            raise self._file.too_deep(self._text.row_line)
+            raise self._file.too_deep(self.text.row_line)
         self._anchors.pop(event.anchor, None)
         self._open.append(
             _Open(event.anchor, self.line, is_mapping=is_mapping, is_inline=event.flow_style)
@@ -208,7 +208,7 @@ class _Builder:
         if self._is_between_rows():
             parent.children.append(node)
         elif parent.size > MAX_ROW_BYTES:
-            raise self._file.too_large(self._text.row_line)
+            raise self._file.too_large(self.text.row_line)
 
     def _add_key(self, parent: _Open, key: _Node) -> None:
         if not isinstance(key.value, str):
@@ -250,7 +250,7 @@ class _Builder:
 
     def _check_whole(self, event: Any) -> None:
         """Refuse text without quotes that YAML has most likely cut short."""
-        if event.end_mark.index in self._text.hash_words:
+        if event.end_mark.index in self.text.hash_words:
             raise self._file.error(
                 event.end_mark.line + 1,
                 "YAML takes the # here for the start of a comment. Put quotes around the text "

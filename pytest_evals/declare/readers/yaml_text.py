@@ -20,7 +20,9 @@ class YamlText:
         self.row_line = 1
         # Where the space before each word such as #12 begins, in characters.
         self.hash_words: set[int] = set()
-        self._tail, self._offset = "", 0
+        # The characters read so far. A gzipped file's size on disk says little about that.
+        self.length = 0
+        self._tail = ""
 
     def begin_row(self, line: int) -> None:
         self._text.row_bytes, self.row_line = 0, line
@@ -36,8 +38,8 @@ class YamlText:
                 f"YAML cannot hold this control character. Write it as {ascii(found[0])[1:-1]}, "
                 "in double quotes.",
             )
-        start, seen = self._offset - len(self._tail), self._tail + piece
+        start, seen = self.length - len(self._tail), self._tail + piece
         if "#" in seen:
             self.hash_words.update(start + word.start() for word in _HASH_WORD.finditer(seen))
-        self._tail, self._offset = seen[-_OVERLAP:], self._offset + len(piece)
+        self._tail, self.length = seen[-_OVERLAP:], self.length + len(piece)
         return piece
