@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pytest_evals.declare.fields import fold_name
 from pytest_evals.declare.origin import declaring_file
 from pytest_evals.declare.query import Query
-from pytest_evals.declare.readers.file import Row
+from pytest_evals.declare.readers.file import Row, first_repeated
 from pytest_evals.declare.sources import RowSource, iter_rows, source_path
 from pytest_evals.errors import DeclarationError, suggestion
 
@@ -19,6 +20,14 @@ def _is_text_encoding(value: Any) -> bool:
     return True
 
 
+def _are_column_names(value: Any) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    if not all(isinstance(name, str) and name.strip() for name in value):
+        return False
+    return first_repeated(value, key=fold_name) is None
+
+
 # Each option's test, and what passes it.
 _READER_OPTIONS = {
     "encoding": (_is_text_encoding, "the name of an encoding, such as 'cp1252'"),
@@ -28,6 +37,7 @@ _READER_OPTIONS = {
     ),
     "sheet": (lambda value: isinstance(value, str), "a sheet's name"),
     "header_row": (lambda value: type(value) is int and value > 0, "a row's number, from 1"),
+    "columns": (_are_column_names, "a list of names that differ, such as ['input', 'answer']"),
 }
 
 
@@ -39,8 +49,9 @@ class _Objects:
 class Dataset:
     """Cases from `Meta.source`: a path, or anything else that an eval's `dataset` may be.
 
-    `Meta` may also set `encoding`, `delimiter`, `sheet` and `header_row`. Options are inherited.
-    Nothing is read or checked until `objects` is iterated, and then it is read afresh each time.
+    `Meta` may also set `encoding`, `delimiter`, `sheet`, `header_row` and `columns`. Options are
+    inherited. Nothing is read or checked until `objects` is iterated, and then it is read afresh
+    each time.
     """
 
     objects = _Objects()
@@ -70,6 +81,11 @@ class _Declared(RowSource):
         source = options.pop("source", None)
         for name, value in options.items():
             self._check_option(name, value)
+        if options.get("columns") and options.get("header_row"):
+            raise DeclarationError(
+                f"{self._name()}.Meta has both header_row and columns, which is for a table with "
+                "no header. Set one of them to None."
+            )
         if source is None:
             raise DeclarationError(
                 f"{self._name()} has no source. Add `class Meta: source = 'cases.jsonl'`."

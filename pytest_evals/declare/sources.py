@@ -30,6 +30,13 @@ class RowSource(ABC):
 def iter_rows(source: Any, base_dir: Path, **reader_options: Any) -> Iterator[Row]:
     """A fresh dict for each row, read no sooner than it is asked for."""
     source = _objects(source)
+    is_file = isinstance(source, str | os.PathLike)
+    # A function may yet return a path.
+    if reader_options.get("columns") and not is_file and not callable(source):
+        raise DeclarationError(
+            "Meta.columns names the columns of a CSV, TSV or xlsx file, but Meta.source is not a "
+            "path. Set it to None."
+        )
     if isinstance(source, RowSource):
         yield from source._rows()
     elif path := source_path(source, base_dir):

@@ -19,13 +19,14 @@ _READERS = {
     ".parquet": "parquet_rows",
 }
 _BINARY_FORMATS = (".xlsx", ".xlsm", ".parquet")
+_TABLE_FORMATS = (".csv", ".tsv", ".xlsx", ".xlsm")
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LARGEST_LFS_POINTER = 1024
 
 
 def read_file(file: DataFile) -> Iterator[Row]:
     try:
-        _check_name(file)
+        _check_format(file)
         _check_downloaded(file)
         if file.is_gzipped:
             _check_gzip(file)
@@ -36,7 +37,7 @@ def read_file(file: DataFile) -> Iterator[Row]:
         raise file.error(None, "does not fit in memory. Split it into smaller files.") from None
 
 
-def _check_name(file: DataFile) -> None:
+def _check_format(file: DataFile) -> None:
     if not file.path.exists():
         raise file.error(None, f"there is no such file. {_nearest_file(file)}")
     if file.suffix not in _READERS:
@@ -47,6 +48,10 @@ def _check_name(file: DataFile) -> None:
         )
     if file.is_gzipped and file.suffix in _BINARY_FORMATS:
         raise file.error(None, "only text formats may be gzipped. Unpack the file with gunzip.")
+    if file.columns and file.suffix not in _TABLE_FORMATS:
+        raise file.error(
+            None, f"a {file.suffix} file names its own fields. Set Meta.columns to None."
+        )
 
 
 def _check_downloaded(file: DataFile) -> None:

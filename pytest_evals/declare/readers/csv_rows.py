@@ -68,9 +68,11 @@ def _layout(file: DataFile) -> _Layout:
     usual = "\t,;" if file.suffix == ".tsv" else ",;\t"
     delimiters = file.delimiter or (named[1] if named else usual)
     tables = {delimiter: _table(file, sample, delimiter) for delimiter in delimiters}
-    delimiter = max(tables, key=lambda delimiter: _fit(tables[delimiter]))
-    later_names = filled(tables[delimiter][0][1:]) if tables[delimiter] else []
-    spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    delimiter = max(tables, key=lambda delimiter: _fit(file, tables[delimiter]))
+    # A header settles whether a space follows each delimiter. Without one, every row must agree.
+    witnesses = tables[delimiter] if file.columns else tables[delimiter][:1]
+    later_cells = [cell for cells in witnesses for cell in filled(cells[1:])]
+    spaced = bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
     return _Layout(delimiter, skipped, spaced)
 
 
@@ -88,13 +90,15 @@ def _first_lines(file: DataFile) -> list[str]:
 def _table(file: DataFile, sample: list[str], delimiter: str) -> list[list[str]]:
     """The header and first rows that this delimiter would give."""
     rows = list(islice(csv.reader(sample, delimiter=delimiter), SAMPLE_ROWS))
-    return rows if file.header_row else rows[header_index(rows) :]
+    return rows if file.header_row or file.columns else rows[header_index(rows) :]
 
 
-def _fit(table: list[list[str]]) -> int:
-    if not table or len(table[0]) < 2:
+def _fit(file: DataFile, table: list[list[str]]) -> int:
+    """How many rows have as many cells as there are names. One column is no sign of a fit."""
+    width = len(file.columns or table[0]) if table else 0
+    if width < 2:
         return 0
-    return sum(len(cells) == len(table[0]) for cells in table)
+    return sum(len(cells) == width for cells in table)
 
 
 def _has_literal_quotes(file: DataFile, layout: _Layout) -> bool:

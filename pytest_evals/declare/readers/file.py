@@ -1,6 +1,6 @@
 """A data file with its reader options, and the errors that every format shares."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +11,11 @@ from pytest_evals.results.secrets import shortened
 
 Row: TypeAlias = dict[str, Any]
 
+HEADER_HINT = (
+    " If a table has no header, read it through a Dataset whose Meta has `columns = [...]`. "
+    "If its header was misread, set `header_row` or `delimiter` there."
+)
+
 _LIST_NAMES = ("cases", "data", "examples", "items", "questions", "records", "rows", "tests")
 
 
@@ -20,6 +25,7 @@ class DataFile(NamedTuple):
     delimiter: str | None = None
     sheet: str | None = None
     header_row: int | None = None
+    columns: Sequence[str] | None = None
 
     @property
     def is_gzipped(self) -> bool:
@@ -51,9 +57,9 @@ class DataFile(NamedTuple):
     def too_deep(self, line: int) -> DeclarationError:
         return self.error(line, f"a row is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
-    def repeated(self, line: int | None, name: str) -> DeclarationError:
+    def repeated(self, line: int | None, name: str, hint: str = "") -> DeclarationError:
         return self.error(
-            line, f"the name {shortened(repr(name), 80)} is repeated. Rename or remove one."
+            line, f"the name {shortened(repr(name), 80)} is repeated. Rename or remove one.{hint}"
         )
 
     def not_a_row(self, line: int, value: Any) -> DeclarationError:
@@ -98,11 +104,7 @@ def misread_header_hint(row: Row) -> str:
     """What to add when a row lacks a field. A row with nested values is from no table."""
     if any(isinstance(value, dict | list) for value in row.values()):
         return ""
-    return (
-        " If the file is a table with no header, name its columns: "
-        f"{option_hint('columns = [...]')}. If its header was misread, set header_row or "
-        "delimiter there."
-    )
+    return HEADER_HINT
 
 
 def first_repeated(names: Iterable[str], key: Callable[[str], str] = str) -> str | None:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from pytest_evals.declare.fields import fold_name
-from pytest_evals.declare.readers.file import DataFile, Row, first_repeated, option_hint
+from pytest_evals.declare.readers.file import HEADER_HINT, DataFile, Row, first_repeated
 from pytest_evals.declare.readers.header import (
     SAMPLE_ROWS,
     filled,
@@ -26,7 +26,7 @@ _UNIT = r"[$€£¥%]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
 
 
 def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Iterator[Row]:
-    header, lines = _split_header(file, lines)
+    header, lines = _declared_header(file, lines) if file.columns else _split_header(file, lines)
     if header is None:
         return
     table = _Table(file, header, is_text=is_text)
@@ -36,10 +36,10 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
         cells = line[1]
         if is_empty(cells):
             continue
+        if last is header:
+            table.check_first_row(*line)
         if width > 1 and table.is_header(cells):
-            raise file.error(line[0], "the header is repeated here. Delete this row.")
-        if last is header and _is_units(cells):
-            raise file.error(line[0], "this looks like a row of units, not a case. Delete it.")
+            raise file.error(line[0], f"the header is repeated here. Delete this row.{table.hint}")
         previous, last = last, line
         if is_regular and len(cells) == width:
             yield dict(zip(names, cells, strict=True))
@@ -47,6 +47,21 @@ def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Itera
             yield table.irregular_row(*line)
     if previous is not header and _is_totals(last[1], previous[1]):
         raise file.error(last[0], "this looks like a row of totals, not a case. Delete it.")
+
+
+def _declared_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line, Iterator[Line]]:
+    """`Meta.columns` as a header that stands above the file's first line."""
+    names = file.columns or ()
+    sample = list(islice((line for line in lines if not is_empty(line[1])), SAMPLE_ROWS))
+    widest = max((len(cells) for _, cells in sample), default=len(names))
+    # It is unknown which of the columns is absent, so every value might get the wrong name.
+    if widest < len(names):
+        raise file.error(
+            sample[0][0],
+            f"Meta.columns has {len(names)} names, but the rows have at most {widest} cell(s). "
+            "Give one name for each column, or set Meta.delimiter.",
+        )
+    return (0, names), chain(sample, lines)
 
 
 def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, Iterator[Line]]:
@@ -70,7 +85,7 @@ def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, I
 
 def _bare(cell: Any) -> str:
     # Files that were joined keep their byte-order marks, and a quote after one is read as text.
-    return "" if cell is None else str(cell).strip('\ufeff" ').lower()
+    return "" if cell is None else str(cell).strip('\ufeff" ').lower().replace(" ", "_")
 
 
 def _is_units(cells: Sequence[Any]) -> bool:
@@ -87,17 +102,30 @@ def _is_totals(cells: Sequence[Any], previous: Sequence[Any]) -> bool:
 
 
 class _Table:
+    """A header, and the rules by which the cells below it get their names."""
+
     def __init__(self, file: DataFile, header: Line, *, is_text: bool) -> None:
         self._file = file
         self._is_text = is_text
         self._header_line, cells = header
+        # What looks like a fault in the table may come from taking the wrong row for its header.
+        self.hint = "" if file.columns else HEADER_HINT
         self.names = ["" if cell is None else str(cell).strip() for cell in cells]
         while not self.names[-1]:
             self.names.pop()
         # `Answer` beside `answer` is repeated too, as either would be found under both names.
         if (name := first_repeated(filter(None, self.names), key=fold_name)) is not None:
-            raise file.repeated(self._header_line, name)
+            raise file.repeated(self._header_line, name, self.hint)
         self._bare_names = list(map(_bare, filled(self.names)))
+
+    def check_first_row(self, line: int, cells: Sequence[Any]) -> None:
+        if self._file.columns:
+            if self.is_header(cells):
+                raise self._file.error(
+                    line, "the table has a header after all. Set Meta.columns to None."
+                )
+        elif _is_units(cells):
+            raise self._file.error(line, "this looks like a row of units, not a case. Delete it.")
 
     def is_header(self, cells: Sequence[Any]) -> bool:
         first = _bare(cells[0])
@@ -109,8 +137,8 @@ class _Table:
         if self._is_text and len(cells) == 1:
             raise self._file.error(
                 line,
-                f"the row has 1 cell, {shortened(repr(cells[0]), 60)}, but the header has "
-                f"{len(self.names)}. Add the missing cells, or delete the line.",
+                f"the row has 1 cell, {shortened(repr(cells[0]), 60)}, but the table has "
+                f"{len(self.names)} columns. Add the missing cells, or delete the line.",
             )
         row: Row = dict.fromkeys(filter(None, self.names))
         for column, cell in enumerate(cells):
@@ -127,10 +155,11 @@ class _Table:
         if is_extra and self._is_text:
             fix = 'Put "quotes" around a cell that holds the delimiter, or name the column'
         unit = "line" if self._is_text else "row"
+        names = (
+            "Meta.columns" if self._file.columns else f"the header on {unit} {self._header_line}"
+        )
         return self._file.error(
             line,
             f"{'too many cells: ' if is_extra else ''}column {column + 1} holds "
-            f"{shortened(repr(cell), 60)}, but has no name in the header on {unit} "
-            f"{self._header_line}. {fix}. If the header is on another {unit}, "
-            f"{option_hint('header_row = N')}.",
+            f"{shortened(repr(cell), 60)}, but has no name in {names}. {fix}.{self.hint}",
         )

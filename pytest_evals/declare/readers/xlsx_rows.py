@@ -72,6 +72,8 @@ def _choose(sheets: list[_Sheet], file: DataFile) -> _Sheet | None:
 
 def _is_notes(sheet: _Sheet) -> bool:
     """Whether a sheet is a single column with no field's name on top."""
+    if sheet.file.columns and len(sheet.file.columns) == 1:
+        return False
     if any(len(filled(row)) > 1 for row in sheet.grid):
         return False
     top, *rest = filter(filled, sheet.grid)
