@@ -23,6 +23,8 @@ FILES = {
     "lines.json": "\n".join(LINES),
     "wrapped.json": json.dumps({"version": 1, "tags": ["x"], "data": ROWS}, indent=1),
     "only.JSON": json.dumps({"tickets": ROWS}),
+    "outputs.json": json.dumps({"model": "m", "tags": ["x"], "outputs": ROWS}),
+    "outputs.yaml": yaml.safe_dump({"version": 2, "outputs": ROWS}),
     "list.yaml": yaml.safe_dump(ROWS),
     "titled.yml": "# Tickets\n\n---\n" + yaml.safe_dump(ROWS),
     "documents.yaml": yaml.safe_dump_all(ROWS) + "---\n",
@@ -71,6 +73,14 @@ def test_rows_and_lines_survive_the_windows_edges(monkeypatch, read, refusal, ch
         ("a.json", '[\n{"a": 1},\n', ["line 3:", "not valid JSON"]),
         ("a.json", "[\n[1, 2]]", ["line 2:", "named fields"]),
         ("a.json", '{"q": "x", "messages": [{"role": "user"}]}', ["line 1:", "one mapping"]),
+        (
+            "a.json",
+            '{"q": "x", "chat": [{"role": "user", "content": "y"}]}',
+            ["line 1:", "one mapping"],
+        ),
+        ("a.json", '{"input": "x", "documents": [{"input": "y"}]}', ["line 1:", "one mapping"]),
+        ("a.json", '{"train": [{"q": "x"}], "test": [{"q": "y"}]}', ["line 1:", "one mapping"]),
+        ("a.yaml", "providers: [{id: x}]\ntests: file://t.csv\n", ["line 1:", "one mapping"]),
         ("a.json", '{"q": {"0": "x"}, "a": {"0": "y"}}', ["line 1:", "one mapping"]),
         ("a.yaml", "- a: 1\n  b: 2\n  a: 3\n", ["line 3:", "'a' is repeated"]),
         ("a.yaml", "- a: 1\n- a: b: c\n", ["line 2:", "not valid YAML"]),
@@ -78,6 +88,11 @@ def test_rows_and_lines_survive_the_windows_edges(monkeypatch, read, refusal, ch
         ("a.yaml", "- a: 1\n- a: é\n".encode("cp1252"), ["line 2:", "not UTF-8"]),
         ("a.yaml", "- a: 1\n- a: \x1b[0m\n", ["line 2:", "control character", "\\x1b"]),
         ("a.yaml", "- a: é日本\n" * 9000 + "- a: Room #12\n", ["line 9001:", "comment", "quotes"]),
+        ("a.yaml", "- a: x\n- a: Room # 12\n", ["line 2:", "comment", "two spaces"]),
+        ("a.yaml", "- q: What does # mean?\n  a: x\n", ["line 1:", "comment"]),
+        ("a.yaml", "- a: x\n  q: What does # mean?", ["line 2:", "comment"]),
+        ("a.yaml", "- q: Press the # key\n", ["line 1:", "comment"]),
+        ("a.yaml", "- q: x\n  a: # Heading\n", ["line 2:", "comment"]),
         ("a.yaml", "- a: #ff0000\n  b: 1\n", ["line 1:", "comment"]),
         ("a.yaml", "- {q: x, a: 1,250}\n", ["line 1:", "'250' has no value"]),
         ("a.yaml", "- a: !important\n", ["line 1:", "tag"]),
@@ -143,8 +158,13 @@ def test_yaml_aliases_and_merges(read):
 
 
 def test_yaml_comments_are_left_out(read):
-    text = '#top\n- a: x # why\n  #b: y\n  c: "Room #12" #sure\n  d: 3 #hard\n  e: C#\n  f:\n'
+    text = '#top\n- a: x  # why\n  #b: y\n  c: "Room #12" #sure\n  d: 3 #hard\n  e: C#\n  f:\n'
     assert read("a.yaml", text) == [{"a": "x", "c": "Room #12", "d": 3, "e": "C#", "f": None}]
+
+
+@pytest.mark.parametrize("line", ["x  # 12", "x  # right?", "x\t# from 2024", "Why?   ## easy"])
+def test_a_yaml_comment_that_is_set_apart_may_say_anything(read, line):
+    assert read("a.yaml", f"- a: {line}\n") == [{"a": line.split()[0]}]
 
 
 def test_yaml_documents_are_typed_as_a_list_is(read):

@@ -80,13 +80,18 @@ class DataFile(NamedTuple):
     def list_name(self, document: Row) -> str:
         """Which field of a file that is one mapping holds the rows.
 
-        Any name will not do, or a lone row's `messages` would be taken for the dataset.
+        A list under one of the usual names comes first. Otherwise it is the only list of mappings.
         """
-        names = [
-            name
-            for name, value in document.items()
-            if isinstance(value, list) and (len(document) == 1 or name.lower() in _LIST_NAMES)
-        ]
+        lists = {name: value for name, value in document.items() if isinstance(value, list)}
+        names = [name for name in lists if len(document) == 1 or name.lower() in _LIST_NAMES]
+        if not names:
+            names = [
+                name
+                for name, items in lists.items()
+                if any(isinstance(item, dict) for item in items)
+            ]
+            if len(names) == 1 and _is_part_of_something_else(names[0], document):
+                names = []
         if len(names) != 1:
             raise self.error(
                 1,
@@ -94,6 +99,21 @@ class DataFile(NamedTuple):
                 "list of rows, or keep them in one list called 'cases'.",
             )
         return names[0]
+
+
+def _is_part_of_something_else(name: str, document: Row) -> bool:
+    """Whether a mapping's only list of mappings may be something other than its rows."""
+    keys = {key.lower() for key in document}
+    # A lone row has a list of its own, such as its documents or its chat.
+    is_lone_row = bool(keys & {"input", "question"})
+    is_chat = name.lower() == "messages" or all(
+        isinstance(item, dict) and {"role", "content"} <= item.keys() for item in document[name]
+    )
+    # A configuration has lists of settings, beside `tests: file://tests.csv`.
+    names_another_file = any(
+        key.lower() in _LIST_NAMES and isinstance(value, str) for key, value in document.items()
+    )
+    return is_lone_row or is_chat or names_another_file
 
 
 def option_hint(setting: str) -> str:
