@@ -30,6 +30,8 @@ FORMS = {
     "header spelling": [[" Case ID", "QUESTION ", " Answer "], *CELLS],
     "title": [["Tickets"], HEADER, *CELLS],
     "title and gap": [["Tickets; all, of them"], [], HEADER, *CELLS],
+    "title of two lines": [["Tickets"], ["For the review"], [], HEADER, *CELLS],
+    "padded title of two lines": [["Tickets", "", ""], ["For the review", "", ""], HEADER, *CELLS],
     "padded title": [["Tickets", "", ""], ["", "", ""], HEADER, *CELLS],
     "details": [["Tickets"], ["Author", "Kim"], [], HEADER, *CELLS],
     "details and no gap": [["Tickets", "", ""], ["Owner:", "Kim", ""], HEADER, *CELLS],
@@ -72,6 +74,15 @@ def test_every_mix_of_forms_reads_as_the_clean_file(read, name, form):
             "id,q,note\nten,5*2,easy\nsum,2+2,\n",
             [{"id": "ten", "q": "5*2", "note": "easy"}, {"id": "sum", "q": "2+2", "note": ""}],
         ),
+        ("# Exported: today\n# By: Kim\nq\nx\n", [{"q": "x"}]),
+        ("n,kind,step\n1,text,answer\n", [{"n": "1", "kind": "text", "step": "answer"}]),
+        ("Tickets\nBy: Kim\nid,q\n1,x\n", [{"id": "1", "q": "x"}]),
+        ("q,a\nName the question,answer\n", [{"q": "Name the question", "a": "answer"}]),
+        ("Tickets\n\nid, q\n1, x\n", [{"id": "1", "q": "x"}]),
+        ("Sample input\n\nid,q\n1,x\n", [{"id": "1", "q": "x"}]),
+        ("Owner,Kim\nVersion,2\n\nid,q,a\n1,x,y\n", [{"id": "1", "q": "x", "a": "y"}]),
+        ("Tickets\r\r\nq,a\r\r\nx,y\r\r\n", [{"q": "x", "a": "y"}]),
+        ("Phrase\nx\nred;blue\nup;down\n", [{"Phrase": p} for p in ("x", "red;blue", "up;down")]),
         ("q\n\nx\ny\n", [{"q": "x"}, {"q": "y"}]),
         ("code\na=1;b=2\nc=3;d=4\n", [{"code": "a=1;b=2"}, {"code": "c=3;d=4"}]),
         ("q\nred; blue\nx\ny\n", [{"q": "red; blue"}, {"q": "x"}, {"q": "y"}]),
@@ -101,6 +112,19 @@ def test_ordinary_files(read, text, rows):
         ("input\nParis, France\nRome, Italy\nOslo, Norway\n", ["line 2", "too many cells"]),
         ("input\nhello\nbye,now\nsee,you\n", ["line 3", "too many cells"]),
         ("q,a\n\nHi,you,x\nBye,now,y\n", ["line 3", "too many cells"]),
+        ("Question,Answer\nx,1\nHi, you,2\nBye, now,3\n", ["line 3", "too many cells"]),
+        ("Topic,Label\nx,y\n\nHi,you,x\nBye,now,y\n", ["line 4", "too many cells"]),
+        ("Tickets\nid,q\n1,x\nb,Hi,you\nc,Bye,now\n", ["line 4", "too many cells"]),
+        ("Question\nred,green\nblue,pink\n", ["line 2", "too many cells", "header_row"]),
+        ("Tickets\nMarch\nid,q\n1,x\n", ["line 3", "too many cells", "header_row"]),
+        ("Phrase\nSay: hi\nbye,now\nsee,you\n", ["line 3", "too many cells"]),
+        ("Phrase\nhi\n\nbye,now\nsee,you\n", ["line 4", "too many cells"]),
+        ("Phrase\n\nHi, you\nSo, is it you?\nNo, it is me\n", ["line 3", "too many cells"]),
+        ("Input,Expected\nQuestion,Answer\nx,y\n", ["line 2", "header_row = 2"]),
+        ("Tickets,March,Draft\n\ncase_id,prompt,level\n1,x,2\n", ["line 3", "header_row = 3"]),
+        ("```csv\ninput\nx\n```\n", ["line 1", "code fence"]),
+        ("input\nx\nDear Sir,\n", ["line 3", "too many cells", "quotes"]),
+        ("id,q,level\n,,-\n1,x,2\n", ["line 2", "units"]),
         ("q,answer,Answer\nx,y,z\n", ["line 1", "'Answer' is repeated"]),
         ('q,a\nx,y\n"open,1\nz,2\n', ["line 3", "quote"]),
         ('q,a\n"open,1\n"z",2\n', ["line 2", "quote"]),
@@ -132,6 +156,36 @@ def test_an_ambiguous_file_is_refused_with_its_line_and_fix(refusal, content, pa
 )
 def test_each_option_is_the_fix_that_it_claims(read, content, options):
     assert read("a.csv", content, **options) == [{"q": "café", "a": "1"}]
+
+
+@pytest.mark.parametrize("header", ["input", "Question", "Phrase", "What they said", "问题"])
+@pytest.mark.parametrize(
+    "plain", [["hello"], ["Name a colour", "", "Why?"], ["Translate: hello", "x"], ["x"] * 15]
+)
+@pytest.mark.parametrize(
+    "with_commas",
+    [
+        ["Hello, world", "Goodbye, world"],
+        ["bye,now", "see,you", "ok,then"],
+        ["red,green,blue", "one,two,three"],
+        ["Hi, you", "What is 1, or 2?", "Is it this one, or that one?"],
+        ["Add 1,000", "What is 2,000", "What is 3,000"],
+        ["Is it 1,000 or more", "Is it 2,000 or less"],
+        ["Paris, France"],
+        ["Yes,please", "1,000", "2,000"],
+    ],
+)
+@pytest.mark.parametrize("gap", ["", "\n"], ids=["single spaced", "double spaced"])
+def test_unquoted_commas_never_move_the_header_of_a_list(refusal, header, plain, with_commas, gap):
+    lines = [header, *plain, *with_commas]
+    text = "".join(f"{line}\n{gap}" for line in lines)
+    line = text.splitlines().index(with_commas[0]) + 1
+    assert f"line {line}: too many cells" in refusal("a.csv", text)
+
+
+def test_header_row_settles_a_first_case_that_looks_like_a_header(read):
+    text = "word,opposite\nquestion,answer\n"
+    assert read("a.csv", text, header_row=1) == [{"word": "question", "opposite": "answer"}]
 
 
 def test_indented_code_in_a_tsv_cell_is_one_cell(read):

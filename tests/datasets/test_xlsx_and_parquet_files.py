@@ -38,6 +38,7 @@ def save(tmp_path):
         {"Data": [[], HEADER, [], CELLS[0], [" "], *CELLS[1:]]},
         {"Data": [[" Case ID", "QUESTION ", "Answer"], *CELLS]},
         {"Data": [["Tickets"], HEADER, *CELLS]},
+        {"Data": [["Tickets"], ["For the March review"], HEADER, *CELLS]},
         {"Data": [["Tickets"], ["Exported", date(2024, 1, 1)], [], HEADER, *CELLS]},
         {"Data": [[], *([None, *row] for row in (["Tickets"], HEADER, *CELLS))]},
         {"Notes": [["Read me"], ["Twice"]], "Data": [HEADER, *CELLS], "Empty": []},
@@ -60,7 +61,19 @@ def test_every_form_reads_as_the_clean_sheet(read, save, sheets):
         (501, "00000;@", "00501"),
         (7, '"T-"000', "T-007"),
         (123456, "000", "123456"),
-        (0.15, "0%", 0.15),
+        (0.15, "0%", "15%"),
+        (0.07, "0.00%", "7.00%"),
+        (0.125, "0%", "12.5%"),
+        (-1, "[Blue]#,##0.0\\ %;[Red]-0.0%", "-100.0%"),
+        (15, '0"%"', 15),
+        ("n/a", "0%", "n/a"),
+        (1.1, "0.00", "1.10"),
+        (2, "0.0", "2.0"),
+        (-1.5, "0.000_ ", "-1.500"),
+        (1.25, "0.00", 1.25),
+        (1.104, "0.00", 1.104),
+        (1.1, "#,##0.00", 1.1),
+        (1.1, '"$"0.00', 1.1),
         (date(2024, 2, 1), "dd/mm/yyyy", "2024-02-01"),
         (datetime(2024, 2, 1, 9, 30), "dd/mm/yyyy hh:mm", "2024-02-01 09:30:00"),
         (time(9, 30), "hh:mm", "09:30:00"),
@@ -107,8 +120,9 @@ def test_an_ambiguous_sheet_is_refused(refusal, save, rows, message):
     assert f"sheet 'Data', {message}" in refusal(save(Data=rows))
 
 
-def test_one_column_of_cases_is_not_passed_over_for_a_wider_sheet(refusal, save):
-    name = save(Cases=[["input"], ["x"], ["y"]], About=[["author", "Kim"], ["version", 2]])
+@pytest.mark.parametrize("header", ["input", "Question", "User prompt"])
+def test_one_column_of_cases_is_not_passed_over_for_a_wider_sheet(refusal, save, header):
+    name = save(Cases=[[header], ["x"], ["y"]], About=[["author", "Kim"], ["version", 2]])
     assert "'Cases', 'About'. To choose one" in refusal(name)
 
 

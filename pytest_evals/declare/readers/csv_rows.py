@@ -90,7 +90,7 @@ def _first_lines(file: DataFile) -> list[str]:
 def _table(file: DataFile, sample: list[str], delimiter: str) -> list[list[str]]:
     """The header and first rows that this delimiter would give."""
     rows = list(islice(csv.reader(sample, delimiter=delimiter), SAMPLE_ROWS))
-    return rows if file.header_row or file.columns else rows[header_index(rows) :]
+    return rows if file.header_row or file.columns else rows[header_index(rows, is_text=True) :]
 
 
 def _fit(file: DataFile, table: list[list[str]]) -> int:

@@ -6,9 +6,16 @@ from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from pytest_evals.declare.fields import fold_name
-from pytest_evals.declare.readers.file import HEADER_HINT, DataFile, Row, first_repeated
+from pytest_evals.declare.readers.file import (
+    HEADER_HINT,
+    DataFile,
+    Row,
+    first_repeated,
+    option_hint,
+)
 from pytest_evals.declare.readers.header import (
     SAMPLE_ROWS,
+    are_usual_names,
     filled,
     header_index,
     is_blank,
@@ -22,11 +29,15 @@ Line: TypeAlias = tuple[int, Sequence[Any]]
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
 _AMOUNT = r"-?\$?[\d.,]+%?"
-_UNIT = r"[$€£¥%]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
+_UNIT = r"[$€£¥%-]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
 
 
 def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Iterator[Row]:
-    header, lines = _declared_header(file, lines) if file.columns else _split_header(file, lines)
+    header: Line | None
+    if file.columns:
+        header, lines = _declared_header(file, lines)
+    else:
+        header, lines = _split_header(file, lines, is_text=is_text)
     if header is None:
         return
     table = _Table(file, header, is_text=is_text)
@@ -64,7 +75,9 @@ def _declared_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line, Itera
     return (0, names), chain(sample, lines)
 
 
-def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, Iterator[Line]]:
+def _split_header(
+    file: DataFile, lines: Iterator[Line], *, is_text: bool
+) -> tuple[Line | None, Iterator[Line]]:
     if file.header_row is not None:
         header = next((line for line in lines if line[0] >= file.header_row), None)
         if header is None or header[0] != file.header_row or is_empty(header[1]):
@@ -79,7 +92,7 @@ def _split_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line | None, I
             break
     if not sample:
         return None, lines
-    index = header_index([cells for _, cells in sample])
+    index = header_index([cells for _, cells in sample], is_text=is_text)
     return sample[index], chain(sample[index + 1 :], lines)
 
 
@@ -108,11 +121,16 @@ class _Table:
         self._file = file
         self._is_text = is_text
         self._header_line, cells = header
+        self._header_width = len(cells)
         # What looks like a fault in the table may come from taking the wrong row for its header.
         self.hint = "" if file.columns else HEADER_HINT
         self.names = ["" if cell is None else str(cell).strip() for cell in cells]
         while not self.names[-1]:
             self.names.pop()
+        if self.names[0].startswith("```"):
+            raise file.error(
+                self._header_line, "this is a Markdown code fence. Delete it, and the closing one."
+            )
         # `Answer` beside `answer` is repeated too, as either would be found under both names.
         if (name := first_repeated(filter(None, self.names), key=fold_name)) is not None:
             raise file.repeated(self._header_line, name, self.hint)
@@ -126,6 +144,13 @@ class _Table:
                 )
         elif _is_units(cells):
             raise self._file.error(line, "this looks like a row of units, not a case. Delete it.")
+        elif self._file.header_row is None and are_usual_names(cells) and not self.is_header(cells):
+            raise self._file.error(
+                line,
+                "this looks like a header under a title, not a case. If it is, "
+                f"{option_hint(f'header_row = {line}')}. If it is a case, set "
+                f"`header_row = {self._header_line}` there.",
+            )
 
     def is_header(self, cells: Sequence[Any]) -> bool:
         first = _bare(cells[0])
@@ -140,6 +165,9 @@ class _Table:
                 f"the row has 1 cell, {shortened(repr(cells[0]), 60)}, but the table has "
                 f"{len(self.names)} columns. Add the missing cells, or delete the line.",
             )
+        if self._is_text and self._header_width == 1:
+            # An empty cell is too many here, or "Dear Sir," would lose its comma.
+            raise self._unnamed(line, 1, cells[1])
         row: Row = dict.fromkeys(filter(None, self.names))
         for column, cell in enumerate(cells):
             if column < len(self.names) and self.names[column]:
