@@ -98,6 +98,12 @@ def find_field(names: Iterable[Any], wanted: str) -> str | None:
 
     Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
     """
+    return _find_among(tuple(names), wanted)
+
+
+# The rows of a dataset mostly have the same names, so the answer for one row serves the rest.
+@lru_cache(maxsize=256)
+def _find_among(names: tuple[Any, ...], wanted: str) -> str | None:
     folded = fold_name(wanted)
     alike: list[str] = [name for name in names if fold_name(name) == folded]
     if len(alike) == 1:

@@ -10,7 +10,7 @@ from numbers import Number
 from typing import Any
 
 from pytest_evals.declare.field_hints import missing_field_hint
-from pytest_evals.declare.fields import walk
+from pytest_evals.declare.fields import find_field, walk
 from pytest_evals.declare.readers.file import Row, misread_header_hint
 from pytest_evals.declare.readers.frames import plain_value
 from pytest_evals.errors import DeclarationError
@@ -60,6 +60,9 @@ class Lookup:
         """The row's value in this lookup's field. An absent one is None."""
         if self.field in row:
             return row[self.field]
+        # Most fields are columns, which are found sooner without a walk.
+        if (column := find_field(row, self.field)) is not None:
+            return row[column]
         reached = walk(row, self.field)
         return reached.value if reached.found else None
 

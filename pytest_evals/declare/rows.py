@@ -124,6 +124,9 @@ class CaseBuilder:
             return _read(row, field, "Meta.input_field", position)
         # The id is a hash of the input, and must outlive a correction of the reference.
         named = (self._options.expected_field, self._options.case_id_field)
+        columns = [find_field(row, name) for name in named if name]
+        if None not in columns:
+            return {name: value for name, value in row.items() if name not in columns}
         walks = [walk(row, name) for name in named if name]
         return without(row, [reached.keys for reached in walks if reached.found])
 
@@ -192,6 +195,9 @@ class CaseBuilder:
 def _read(row: dict[str, Any], field: str, reader: str, position: int) -> Any:
     if field in row:
         return row[field]
+    # Most fields are columns, which are found sooner without a walk.
+    if (column := find_field(row, field)) is not None:
+        return row[column]
     if (reached := walk(row, field)).found:
         return reached.value
     # A misread header shows in the first row.
