@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element, fromstring
 from zipfile import ZipFile
 
 from pytest_evals.declare.readers.file import DataFile
-from pytest_evals.declare.readers.xlsx_formats import TextFormat, text_format
 from pytest_evals.limits import MAX_ROW_BYTES
 
 _CHUNK = 1024 * 1024
@@ -18,13 +17,19 @@ _STYLED_CELL = re.compile(rb'<(?:\w+:)?c\s(?=[^<>]*?\br="([A-Z]+)(\d+)")[^<>]*?\
 _FORMULA_WITH_NO_VALUE = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
-# The styles of a workbook give these formats by their number alone.
-_BUILT_IN_FORMATS = {"2": "0.00", "9": "0%", "10": "0.00%"}
+_PADDED = re.compile(r'((?:"[^"]*"|\\.)*)(0[0 \\"-]*0)')
+
+
+class Padding(NamedTuple):
+    """A format such as 00000 or "T-"000."""
+
+    prefix: str
+    pattern: str
 
 
 class SheetMarkup(NamedTuple):
     # By row and column from 0.
-    formats: dict[tuple[int, int], TextFormat]
+    padding: dict[tuple[int, int], Padding]
     # The first cell whose formula was never calculated, by row and column from 0.
     uncalculated: tuple[int, int] | None
 
@@ -41,13 +46,13 @@ class Markup:
             if name.endswith("}id")
         }
         parts = {link.attrib["Type"].rpartition("/")[2]: link.attrib["Id"] for link in links}
-        self._formats = self._formats_by_style(targets.get(parts.get("styles", "")))
+        self._padding = self._padding_by_style(targets.get(parts.get("styles", "")))
         if (strings := targets.get(parts.get("sharedStrings", ""))) in archive.namelist():
             for _ in self._pieces(file, str(strings), b"si>"):
                 pass
 
     def sheet(self, file: DataFile) -> SheetMarkup:
-        formats: dict[tuple[int, int], TextFormat] = {}
+        padding: dict[tuple[int, int], Padding] = {}
         uncalculated = None
         letters: set[bytes] = set()
         count = last_row = 0
@@ -58,9 +63,9 @@ class Markup:
             if not uncalculated and b"<f" in piece:
                 found = _FORMULA_WITH_NO_VALUE.search(piece)
                 uncalculated = _place(found[1], found[2]) if found else None
-            for column, row, style in _STYLED_CELL.findall(piece) if self._formats else ():
-                if int(style) in self._formats:
-                    formats[_place(column, row)] = self._formats[int(style)]
+            for column, row, style in _STYLED_CELL.findall(piece) if self._padding else ():
+                if int(style) in self._padding:
+                    padding[_place(column, row)] = self._padding[int(style)]
         last_column = max(letters, key=_column_index, default=b"A")
         if last_row * (_column_index(last_column) + 1) > _SPARE_CELLS + 20 * count:
             raise file.error(
@@ -68,23 +73,23 @@ class Markup:
                 f"a few stray cells stretch the sheet to {last_column.decode()}{last_row}. "
                 "Delete the rows and columns outside the table.",
             )
-        return SheetMarkup(formats, uncalculated)
+        return SheetMarkup(padding, uncalculated)
 
     def _tree(self, member: str) -> Element:
         return fromstring(self._archive.read(member))
 
-    def _formats_by_style(self, member: str | None) -> dict[int, TextFormat]:
+    def _padding_by_style(self, member: str | None) -> dict[int, Padding]:
         if member not in self._archive.namelist():
             return {}
         styles = self._tree(str(member))
-        codes = _BUILT_IN_FORMATS | {
-            each.get("numFmtId", ""): each.get("formatCode", "")
+        codes = {
+            each.get("numFmtId"): each.get("formatCode", "").partition(";")[0]
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
         return {
-            index: found
+            index: Padding(*(re.sub(r'[\\"]', "", part) for part in found.groups()))
             for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
-            if (found := text_format(codes.get(style.get("numFmtId", ""), "")))
+            if (found := _PADDED.fullmatch(codes.get(style.get("numFmtId"), "")))
         }
 
     def _pieces(self, file: DataFile, member: str, end: bytes) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from zlib import error as ZlibError
 from pytest_evals.declare.readers.file import DataFile, Row, option_hint
 from pytest_evals.declare.readers.header import filled, is_plain_header, names_an_input
 from pytest_evals.declare.readers.table import Line, table_rows
-from pytest_evals.declare.readers.xlsx_markup import Markup, SheetMarkup
+from pytest_evals.declare.readers.xlsx_markup import Markup, Padding, SheetMarkup
 from pytest_evals.errors import suggestion
 from pytest_evals.limits import MAX_ROW_BYTES
 
@@ -88,9 +88,9 @@ def _lines(sheet: _Sheet) -> Iterator[Line]:
             f"the formula in column {markup.uncalculated[1] + 1} was never calculated. Open the "
             "file in a spreadsheet program and save it.",
         )
-    for (row, column), text_format in markup.formats.items():
-        if row < len(grid) and column < len(grid[row]) and type(grid[row][column]) in (int, float):
-            grid[row][column] = text_format.show(grid[row][column])
+    for (row, column), padding in markup.padding.items():
+        if row < len(grid) and column < len(grid[row]):
+            grid[row][column] = _padded(grid[row][column], padding)
     _fill_merged(grid, merged)
     for number, row_cells in enumerate(grid, 1):
         cells = [_cell(cell, file, number) for cell in row_cells]
@@ -111,6 +111,17 @@ def _fill_merged(grid: list[list[Any]], merged: list[Any]) -> None:
     ]
     for row, column, value in spanned:
         row[column] = value
+
+
+def _padded(value: Any, padding: Padding) -> Any:
+    """501 in the format 00000 is the text 00501."""
+    if type(value) not in (int, float) or value < 0 or value % 1:
+        return value
+    prefix, pattern = padding
+    digits = f"{int(value):0{pattern.count('0')}}"
+    if len(digits) > pattern.count("0"):
+        return prefix + digits
+    return prefix + pattern.replace("0", "{}").format(*digits)
 
 
 def _cell(value: Any, file: DataFile, number: int) -> Any:

@@ -250,11 +250,11 @@ class _Builder:
 
     def _check_whole(self, event: Any) -> None:
         """Refuse text without quotes that YAML has most likely cut short."""
-        if event.end_mark.index in self.text.doubtful_hashes:
+        if event.end_mark.index in self.text.hash_words:
             raise self._file.error(
                 event.end_mark.line + 1,
                 "YAML takes the # here for the start of a comment. Put quotes around the text "
-                "or, if it is a comment, two spaces before the # and one after it.",
+                "or, if it is a comment, a space after the #.",
             )
         parent = self._open[-1] if self._open else None
         if not event.value and parent and parent.is_mapping and parent.is_inline:

@@ -9,9 +9,7 @@ from pytest_evals.limits import MAX_ROW_BYTES
 # The parser reads this far ahead of its events, at most.
 _LOOKAHEAD = 64 * 1024
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]")
-# YAML takes any # after a space for the start of a comment, and so cuts `Press # to go on` short.
-# Only the usual way to set a comment apart, two spaces before the # and one after, is beyond doubt.
-_DOUBTFUL_HASH = re.compile(r"(?<![ \t])(?: #|[ \t]++#[^\s#])")
+_HASH_WORD = re.compile(r"(?<![ \t])[ \t]++#[^\s#]")
 _OVERLAP = 200
 
 
@@ -20,8 +18,8 @@ class YamlText:
         self._file = file
         self._text = text
         self.row_line = 1
-        # Where the space before each # that may be text begins, in characters.
-        self.doubtful_hashes: set[int] = set()
+        # Where the space before each word such as #12 begins, in characters.
+        self.hash_words: set[int] = set()
         # The characters read so far. A gzipped file's size on disk says little about that.
         self.length = 0
         self._tail = ""
@@ -42,6 +40,6 @@ class YamlText:
             )
         start, seen = self.length - len(self._tail), self._tail + piece
         if "#" in seen:
-            self.doubtful_hashes.update(start + at.start() for at in _DOUBTFUL_HASH.finditer(seen))
+            self.hash_words.update(start + at.start() for at in _HASH_WORD.finditer(seen))
         self._tail, self.length = seen[-_OVERLAP:], self.length + len(piece)
         return piece
