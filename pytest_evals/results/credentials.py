@@ -5,7 +5,8 @@ errors and traces: in a URL, in a header, or beside its name.
 """
 
 import re
-from collections.abc import Callable, Iterator
+import string
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 _KEY = r"(?P<secret>[\w.~+/%-]++=*)"
@@ -52,7 +53,7 @@ class _Form(NamedTuple):
     is_secret: Callable[[str], bool]
 
 
-_FORMS = (
+_FORMS_BY_PLACE = (
     # The password in a URL.
     _Form(("://",), r"://[^\s/:@]*+:(?P<secret>[^\s/\"']+)@", _is_password),
     # A token in the place of a URL's user.
@@ -80,6 +81,10 @@ _FORMS = (
         rf"(?i:{_KEY_NAME})\\?['\"]?(?: ?[:=] ?|, (?=b?['\"]))(?:b?\\?['\"])?{_KEY}",
         _looks_generated,
     ),
+    _Form(("private key-",), r"BEGIN [A-Z ]*PRIVATE KEY-----(?P<secret>[^-]{40,}+)", _is_password),
+)
+# Each of these has at least 15 letters, digits, dots and dashes in a row.
+_FORMS_OF_LONG_WORDS = (
     _Form(
         tuple(prefix.lower() for prefix in _VENDOR_PREFIXES),
         rf"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=%[\dA-F]{{2}}))"
@@ -91,22 +96,41 @@ _FORMS = (
         rf"(?:hooks\.slack\.com/\w++|discord(?:app)?\.com/api/webhooks)/{_KEY}",
         _looks_generated,
     ),
-    _Form(("private key-",), r"BEGIN [A-Z ]*PRIVATE KEY-----(?P<secret>[^-]{40,}+)", _is_password),
 )
-_ALL_SIGNS = {sign for form in _FORMS for sign in form.signs}
-# A sign that holds another need not be looked for.
-_SIGNS = [sign for sign in _ALL_SIGNS if sum(other in sign for other in _ALL_SIGNS) == 1]
+_WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_-.".encode()
+_MARK_WORDS = bytes(ord("w") if byte in _WORD_CHARACTERS else ord(" ") for byte in range(256))
+_LONG_WORD = b"w" * 15
+
+
+def _signs_of(forms: Iterable[_Form]) -> list[str]:
+    """A sign that holds another need not be looked for."""
+    signs = {sign for form in forms for sign in form.signs}
+    return [sign for sign in signs if sum(other in sign for other in signs) == 1]
+
+
+_SIGNS = _signs_of(_FORMS_BY_PLACE)
+_SIGNS_WITHOUT_EQUALS = [sign for sign in _SIGNS if "=" not in sign]
+_SIGNS_OF_LONG_WORDS = _signs_of(_FORMS_OF_LONG_WORDS)
 
 
 def may_hold_credentials(text: str) -> bool:
-    """A quick test, which is false for most text and never for text with a credential."""
-    return any(map(text.lower().__contains__, _SIGNS))
+    """A quick test, which is false for most text and never for text with a credential.
+
+    Every stored value goes through it, and each sign costs a pass over the text. So whole groups
+    of signs are ruled out first.
+    """
+    # Nearly every trace counts tokens, and those are not credentials.
+    lowered = text.lower().replace("_tokens", " ")
+    if any(map(lowered.__contains__, _SIGNS if "=" in text else _SIGNS_WITHOUT_EQUALS)):
+        return True
+    has_long_word = _LONG_WORD in text.encode(errors="replace").translate(_MARK_WORDS)
+    return has_long_word and any(map(lowered.__contains__, _SIGNS_OF_LONG_WORDS))
 
 
 def find_credentials(text: str) -> Iterator[tuple[int, int]]:
     """Where each credential in the text starts and ends."""
     lowered = text.lower()
-    for form in _FORMS:
+    for form in (*_FORMS_BY_PLACE, *_FORMS_OF_LONG_WORDS):
         if any(map(lowered.__contains__, form.signs)):
             for match in re.finditer(form.pattern, text):
                 # A full stop after a key ends the sentence.

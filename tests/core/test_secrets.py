@@ -48,6 +48,8 @@ def test_which_names_are_secret(monkeypatch, name, is_secret):
         "Incorrect API key provided: sk-proj-{}.",
         "{{'Authorization': 'Basic {}'}}",
         "x-api-key: {}",
+        "POST hooks.slack.com/services/T0/B0/{}",
+        "It starts hf_{}",
         'Client(api_key="{}")',
         "redis://:{}@cache.example.com:6379",
         "Server=db;Uid=app;Pwd={};",
