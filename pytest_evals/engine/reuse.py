@@ -55,7 +55,10 @@ def _by_trial(cases: Iterable[CaseResult]) -> dict[int, Trial]:
 
 
 def _same_input(work: Work, stored: CaseResult) -> bool:
-    return bool(stored.input == Snapshot(work.secrets).value(work.case.input))
+    as_stored = Snapshot(work.secrets).value
+    given = as_stored(work.case.input)
+    # The earlier run may have masked less than this one does.
+    return bool(stored.input == given or as_stored(stored.input) == given)
 
 
 def _resume(work: Work, index: int, stored: Trial | None, *, is_scorable: bool = False) -> None:

@@ -16,7 +16,7 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.results.gist import gist
 from pytest_evals.results.metrics import LATENCY_METRICS
 from pytest_evals.results.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
-from pytest_evals.results.usable import why_unusable
+from pytest_evals.results.usable import why_no_baseline
 
 _LONGEST_TEXT = 400
 
@@ -49,7 +49,7 @@ def _check_whole(run: Run) -> None:
     if all(result.total == result.skipped for result in run.evals):
         raise EvalsError(f"{refusal}: it holds no results.")
     for result in run.evals:
-        if fault := why_unusable(result):
+        if fault := why_no_baseline(result):
             raise EvalsError(
                 f"{refusal}: in {run.title(result)}, {fault}, so no regression could show against "
                 "it. Fix the cause, and run again."

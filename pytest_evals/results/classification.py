@@ -14,6 +14,7 @@ NO_ANSWER = "(no answer)"
 OTHER = "(other)"
 MAX_LABELS = 50
 _MAX_LABEL_LENGTH = 80
+_LOSSY = frozenset({"masked", "cut", "converted"})
 
 # How often each (expected, predicted) pair of labels occurred. None stands for no answer.
 Pairs: TypeAlias = Counter[tuple[str, str | None]]
@@ -27,6 +28,18 @@ def label_pairs(cases: Iterable[CaseResult]) -> Pairs:
         for trial in case.all_trials
     )
     return _with_bits_as_booleans(pairs)
+
+
+def may_agree_falsely(cases: Iterable[CaseResult]) -> bool:
+    """Whether an output equals its reference as they are stored, though it was not stored whole.
+
+    Two texts that differ may be masked alike, and two objects may both be stored as `<Label>`.
+    """
+    return any(
+        not _LOSSY.isdisjoint(trial.altered) and _label(trial.output) == _label(case.expected)
+        for case in cases
+        for trial in case.all_trials
+    )
 
 
 def _answered(trial: Trial) -> bool:

@@ -22,7 +22,7 @@ from pytest_evals.results.records import (
 )
 from pytest_evals.results.statistics import SIGNIFICANCE, PValues, mcnemar, sign_flip
 from pytest_evals.results.summary import counted_cases
-from pytest_evals.results.usable import why_unusable
+from pytest_evals.results.usable import why_no_baseline
 
 # A suite is too small if it would probably miss a fall in pass rate of this much.
 NOTABLE_DROP = 0.1
@@ -86,7 +86,7 @@ def compare_runs(run: Run, baseline: Run) -> None:
     level = SIGNIFICANCE / max(1, len(tested) + (run.pooled is not None))
     for pairing in pairings:
         comparison = _compare(pairing, baseline.uuid, level, can_test=can_test)
-        comparison.baseline_fault = why_unusable(pairing.before)
+        comparison.baseline_fault = why_no_baseline(pairing.before)
         pairing.after.comparison = comparison
 
 

@@ -9,7 +9,8 @@ import string
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-_KEY = r"(?P<secret>[\w.~+/%-]++=*)"
+# What goes on with a bracket is a call or a subscript in source code.
+_KEY = r"(?P<secret>[\w.~+/%-]++=*+)(?![(\[])"
 _KEY_NAME = (
     r"(?:api|access|auth|secret|private|subscription|client|refresh|session|security)"
     r"[_-]?(?:key|token|secret)|secret|password|passwd|pwd"
@@ -17,7 +18,7 @@ _KEY_NAME = (
 _VENDOR_PREFIXES = (
     *("sk-", "sk_live_", "sk_test_", "rk_live_", "gsk_", "xai-", "pplx-", "tvly-", "nvapi-"),
     *("hf_", "r8_", "lsv2_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-"),
-    *("xoxb-", "xoxp-", "xapp-", "AIza", "AKIA", "ASIA", "ya29.", "eyJ"),
+    *("xoxb-", "xoxp-", "xapp-", "AIza", "ya29.", "eyJ"),
 )
 _VENDOR_PREFIX = "|".join(map(re.escape, _VENDOR_PREFIXES))
 # Documentation shows where a secret goes, and answers quote it.
@@ -45,6 +46,12 @@ def _looks_generated(text: str) -> bool:
     return False
 
 
+def _is_bearer_token(text: str) -> bool:
+    """In a sentence, "bearer" may be followed by a long word."""
+    is_word = text.isalpha() and text.islower() and len(text) < 20
+    return _looks_generated(text) and not is_word
+
+
 class _Form(NamedTuple):
     # One of these is in the text, in lower case. Looking for them is far quicker than a pattern.
     signs: tuple[str, ...]
@@ -54,8 +61,12 @@ class _Form(NamedTuple):
 
 
 _FORMS_BY_PLACE = (
-    # The password in a URL.
-    _Form(("://",), r"://[^\s/:@]*+:(?P<secret>[^\s/\"']+)@", _is_password),
+    # The password in a URL. After a host's name, the colon starts a port.
+    _Form(
+        ("://",),
+        r"://[^\s/:@\[]*+:(?!\d++[/?#,])(?P<secret>[^\s\"'@]{1,500}+(?:@[^\s\"'@/?]++(?=@))*+)@",
+        _is_password,
+    ),
     # A token in the place of a URL's user.
     _Form(("://",), r"://(?P<secret>[\w.-]++)@", _looks_generated),
     # The password in a connection string. The keyword arguments of a call are set off otherwise.
@@ -64,21 +75,23 @@ _FORMS_BY_PLACE = (
         r"(?<![\w(])(?<![, ] )(?i:password|pwd)='?(?P<secret>[^\s;&\"',)]++)",
         _is_password,
     ),
+    _Form(("passw", "pwd"), r"[?&](?i:password|pwd)=(?P<secret>[^\s&\"']++)", _is_password),
     _Form(
         ("key=", "token=", "sig=", "signature="),
         rf"[?&](?i:key|token|sig|(?:x-amz-|x-goog-)?signature)={_KEY}",
         _looks_generated,
     ),
-    _Form(("bearer",), rf"\b(?i:bearer)(?: ++|%20){_KEY}", _looks_generated),
+    _Form(("bearer",), rf"\b(?i:bearer)(?: ++|%20){_KEY}", _is_bearer_token),
     _Form(
         ("authorization",),
-        rf"(?i:authorization)\W{{1,6}}(?:b['\"])?(?:(?i:basic|token|key) ++)?{_KEY}",
+        rf"(?i:authorization)\W{{1,6}}(?:b['\"])?(?:(?i:basic|token|key) ++|(?=\S{{20}})){_KEY}",
         _looks_generated,
     ),
-    # A header, an argument or a setting, as in `x-api-key: ...` and `password='...'`.
+    # A header, an argument or a setting, as in `x-api-key: ...` and `password='...'`. In source
+    # code, as in `secret = other`, only a value in quotes is one.
     _Form(
         ("key", "token", "secret", "passw", "pwd"),
-        rf"(?i:{_KEY_NAME})\\?['\"]?(?: ?[:=] ?|, (?=b?['\"]))(?:b?\\?['\"])?{_KEY}",
+        rf"(?i:{_KEY_NAME})\\?['\"]?(?: ?: ?|=|(?: ?= |, )(?=b?\\?['\"]))(?:b?\\?['\"])?{_KEY}",
         _looks_generated,
     ),
     _Form(("private key-",), r"BEGIN [A-Z ]*PRIVATE KEY-----(?P<secret>[^-]{40,}+)", _is_password),
@@ -91,6 +104,7 @@ _FORMS_OF_LONG_WORDS = (
         rf"(?P<secret>(?:{_VENDOR_PREFIX})[\w-]{{12,}}+(?:\.[\w-]{{8,}}+)*+)",
         _looks_generated,
     ),
+    _Form(("akia", "asia"), r"(?<![A-Z\d])(?P<secret>A[KS]IA[A-Z\d]{16})\b", _looks_generated),
     _Form(
         ("hooks.slack.com", "/api/webhooks/"),
         rf"(?:hooks\.slack\.com/\w++|discord(?:app)?\.com/api/webhooks)/{_KEY}",
@@ -141,5 +155,6 @@ def find_credentials(text: str) -> Iterator[tuple[int, int]]:
 
 def is_credential_field(name: str, value: str) -> bool:
     """Whether an entry of a mapping, such as a request's headers, holds a credential."""
-    is_named_so = re.search(rf"(?i:{_KEY_NAME}|authorization)$", name) is not None
-    return is_named_so and _looks_generated(value.rpartition(" ")[2])
+    if re.search(rf"(?i:{_KEY_NAME})$", name):
+        return _looks_generated(value.rpartition(" ")[2])
+    return name.lower().endswith("authorization") and any(find_credentials(f"{name}: {value}"))

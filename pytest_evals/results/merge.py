@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.compare import declaration_changes
-from pytest_evals.results.records import FORMAT, EvalResult, Gate, RegressionRule, Run
+from pytest_evals.results.records import FORMAT, EvalResult, Gate, RegressionRule, Run, Scope
 
 _SAME_CODE = "Run every shard on the same code and data, with the same options."
 _STRICTEST_FIRST: tuple[RegressionRule, ...] = ("any", "significant")
@@ -39,12 +39,21 @@ def merge(shards: Sequence[Run]) -> Run:
         git=first.git,
         partial=partial,
         chosen_by_outcome=any(shard.chosen_by_outcome for shard in shards),
-        scope=first.scope,
+        scope=_joined_scope([shard.scope for shard in shards if shard.scope]),
         min_pass_rate=max(bars, default=None),
         fail_on_regression=next((rule for rule in _STRICTEST_FIRST if rule in rules), None),
         problems=[f"{_name(shard)}: {problem}" for shard in shards for problem in shard.problems],
         merged_from=[shard.uuid for shard in shards],
     )
+
+
+def _joined_scope(scopes: Sequence[Scope]) -> Scope | None:
+    """An eval is sought if any shard looked for it."""
+    if not scopes:
+        return None
+    ignored_by_all = set.intersection(*(set(scope.ignored) for scope in scopes))
+    paths = {path for scope in scopes for path in scope.paths}
+    return replace(scopes[0], paths=sorted(paths), ignored=sorted(ignored_by_all))
 
 
 def _place(run: Run) -> tuple[int, int]:

@@ -41,7 +41,7 @@ def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> di
 
 
 def _label_metrics(names: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, Any]:
-    if not (names and cases):
+    if not (names and cases) or classification.may_agree_falsely(cases):
         return dict.fromkeys(names)
     pairs = classification.label_pairs(cases)
     return {name: _LABEL_METRICS[name](pairs) for name in names}

@@ -15,6 +15,8 @@ MASK = "[masked]"
 SHORTEST_SECRET = 6
 # A text this long is no part of another by chance, so it is masked even inside a word.
 _UNMISTAKABLE = 16
+# pytest shortens a long value to its ends, around "...". An end this long is recognised.
+_SHORTEST_END = 10
 _FRESH_SECONDS = 0.01
 # Such a variable may hold a secret, or a mere setting, as SORT_KEY and AUTH_MODE do.
 _MAY_BE_SECRET = re.compile(
@@ -73,7 +75,8 @@ class Secrets:
             if len(text) >= SHORTEST_SECRET:
                 masks[text] = min(masks.get(text, "~"), f"[masked {name}]")
         self._masks = dict(sorted(masks.items(), key=lambda pair: -len(pair[0])))
-        self._in_json = [json.dumps(text, ensure_ascii=False)[1:-1] for text in self._masks]
+        ends = {end for text in masks for end in (text[:_SHORTEST_END], text[-_SHORTEST_END:])}
+        self._in_json = [json.dumps(end, ensure_ascii=False)[1:-1] for end in ends]
 
     def may_be_in(self, encoded_json: bytes) -> bool:
         text = encoded_json.decode()
@@ -86,6 +89,9 @@ class Secrets:
         for secret, mask in self._masks.items():
             if secret in text:
                 text = _replace(text, secret, mask)
+        if "..." in text:
+            for secret, mask in self._masks.items():
+                text = _replace_ends(text, secret, mask)
         return _mask_credentials(text) if may_hold_credentials(text) else text
 
 
@@ -97,6 +103,19 @@ def _replace(text: str, secret: str, mask: str) -> str:
     alone = rf"(?:(?<!{kind})|(?<=\\[nrt])|(?<=%3[AD])){re.escape(secret)}(?!{kind})"
     masked, count = re.subn(alone, lambda _: mask, text)
     return masked if count else text
+
+
+def _replace_ends(text: str, secret: str, mask: str) -> str:
+    """Mask the start of the secret before "...", and its end after one."""
+    has_an_end = secret[:_SHORTEST_END] in text or secret[-_SHORTEST_END:] in text
+    # The start of an address is that of many others.
+    if not has_an_end or secret.startswith("http"):
+        return text
+    masked = text
+    for length in reversed(range(_SHORTEST_END, len(secret))):
+        masked = masked.replace(f"{secret[:length]}...", f"{mask}...")
+        masked = masked.replace(f"...{secret[-length:]}", f"...{mask}")
+    return text if masked == text else masked
 
 
 def _mask_credentials(text: str) -> str:
@@ -134,6 +153,10 @@ def _is_wholly_secret(name: str, value: str) -> bool:
         return bool(_URL_IS_SECRET.search(name) or _IS_SECRET.search(name))
     if _IS_SECRET.search(name):
         return len(value) >= _UNMISTAKABLE or _is_distinctive(value)
+    # The name may go on, as DB_PASSWORD_PROD does. So does that of a setting such as a policy.
+    is_named_so = any(_IS_SECRET.search(name[: end.start()]) for end in re.finditer(r"[_\d]", name))
+    if is_named_so and len(value) >= 8 and re.search(r"\d", value) and not value.isdigit():
+        return True
     is_token = name.endswith("_TOKEN") and len(value) >= 12 and value.isalnum()
     return is_token or (len(value) >= _UNMISTAKABLE and not os.path.isfile(value))
 

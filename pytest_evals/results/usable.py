@@ -26,6 +26,16 @@ def why_unusable(result: EvalResult) -> str | None:
     return None
 
 
+def why_no_baseline(result: EvalResult) -> str | None:
+    """Why no regression could show against this eval's results, or None if one could."""
+    cases = counted_cases(result)
+    # A target that calls pytest.skip for want of a key leaves its cases undecided, with no score.
+    unscored = sum(case.status in ("undecided", "errored") and not case.scores for case in cases)
+    if 2 * unscored > len(cases) and result.undecided:
+        return f"most cases were not scored ({unscored:,} of {len(cases):,})"
+    return why_unusable(result)
+
+
 def _count_replies(trials: list[Trial], judge: str) -> int:
     """A user's own judge may store no replies, and then each of its scores stands for one."""
     replied = [trial for trial in trials if judge in (trial.judge_replies or ())]

@@ -34,9 +34,10 @@ class Junit:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, object, object]:
         outcome = yield
-        if self._controller.has_run and self._path.is_file():
+        if self._path.is_file():
             root = ElementTree.parse(self._path).getroot()
-            self._amend(next(root.iter("testsuite")), self._controller.recorder.run)
+            if self._controller.has_run:
+                self._amend(next(root.iter("testsuite")), self._controller.recorder.run)
             self._mask_secrets(root)
             write_atomically(self._path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
         return outcome

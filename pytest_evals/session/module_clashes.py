@@ -1,16 +1,27 @@
 """Refusing to run an eval that would get another folder's module of the same name."""
 
 import os
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
 from pytest_evals.results.git import relative_name
+from pytest_evals.session.module_files import (
+    file_of,
+    import_folder,
+    is_package,
+    is_same_file,
+    loaded_project_files,
+    names_in,
+    shared_depth,
+    source_of,
+    words_in_reach,
+)
 from pytest_evals.session.nodes import EvalClass, EvalFile, is_eval_file
 
 _CLASH = (
@@ -25,7 +36,8 @@ class ModuleClashes:
 
     Python keeps one module for each name. If `billing/` and `support/` each have an `agent.py`,
     both evals get whichever was imported first. So for each project module that is loaded, this
-    asks where an eval file's own import path leads, and reports a clash if that is another file.
+    asks where an eval file's own import path leads, and reports a clash if that is another file
+    and the eval could import that name.
     """
 
     def __init__(self, config: pytest.Config) -> None:
@@ -35,7 +47,9 @@ class ModuleClashes:
         self._eval_files: dict[Path, pytest.Collector] = {}
         # pytest imports these by their paths, and refuses by itself if it gets another file.
         self._collected: set[Path] = set()
-        self._names_in = cache(_names_in)
+        # Clashes that showed only while an eval file was being imported.
+        self._found_early: dict[Path, str] = {}
+        self._names_in = cache(names_in)
 
     def pytest_plugin_registered(self, plugin_name: str) -> None:
         if plugin_name.endswith("conftest.py"):
@@ -58,15 +72,29 @@ class ModuleClashes:
         # An eval file may have failed to import for the very reason that it got another module.
         if isinstance(collector, EvalFile) or any(isinstance(n, EvalClass) for n in report.result):
             self._eval_files[path] = collector
+            self._check_conftest(path)
         return report
+
+    def _check_conftest(self, file: Path) -> None:
+        """pytest gives the name `conftest` to whichever such file it loaded last."""
+        loaded = file_of(sys.modules.get("conftest"))
+        own = self._conftests_above(file)
+        if loaded and own and not file.is_relative_to(loaded.parent):
+            imports_it = re.search(r"(?m)^\s*(from|import) conftest\b", source_of(file))
+            if imports_it:
+                self._found_early[file] = self._message("conftest", file, loaded, own[0])
+
+    def _conftests_above(self, file: Path) -> list[Path]:
+        candidates = (folder / "conftest.py" for folder in self._folders_above(file))
+        return list(filter(Path.is_file, candidates))
 
     def _free_eval_file_names(self, folder: Path) -> None:
         """Two folders may each have an `evals.py`. The first has no further need of the name."""
         for name in self._names_in(folder) & sys.modules.keys():
-            own, earlier = folder / f"{name}.py", _file_of(sys.modules[name])
+            own, earlier = folder / f"{name}.py", file_of(sys.modules[name])
             if earlier is None or earlier not in self._eval_files or earlier == own:
                 continue
-            if is_eval_file(self._config, own) and own.is_file() and not _is_package(folder):
+            if is_eval_file(self._config, own) and own.is_file() and not is_package(folder):
                 del sys.modules[name]
                 # Under --import-mode=append, the name would still lead to the earlier folder.
                 if self._config.getoption("importmode") == "append":
@@ -81,50 +109,62 @@ class ModuleClashes:
     def find(self) -> Iterator[tuple[pytest.Collector, str]]:
         """Each eval file that has a clash, and the message. Each is reported once."""
         on_path = list(dict.fromkeys(Path(os.path.abspath(entry)) for entry in sys.path))
-        above = {folder for file in self._eval_files for folder in self._folders_above(file)}
-        loaded = self._modules_with_a_namesake({*on_path, *above})
-        for file, collector in list(self._eval_files.items()) if loaded else ():
-            if message := self._clash(file, loaded, on_path):
+        loaded = self._modules_with_a_namesake(on_path)
+        for file, collector in list(self._eval_files.items()):
+            if message := self._found_early.get(file) or self._clash(file, loaded, on_path):
                 del self._eval_files[file]
                 yield collector, message
 
     def _folders_above(self, file: Path) -> list[Path]:
         return [folder for folder in file.parents if folder.is_relative_to(self._config.rootpath)]
 
-    def _modules_with_a_namesake(self, folders: set[Path]) -> dict[str, Path]:
+    def _modules_with_a_namesake(self, on_path: list[Path]) -> dict[str, Path]:
         """The file of each loaded project module whose name could also lead to another file."""
-        offered = set().union(*map(self._names_in, folders))
+        above = {folder for file in self._eval_files for folder in self._folders_above(file)}
         modules = {}
-        for name, module in sys.modules.copy().items():
-            if name.partition(".")[0] not in offered or name.endswith("conftest"):
+        for name, file in loaded_project_files():
+            if file in self._collected or name.endswith("conftest"):
                 continue
-            # A regular package finds its own parts, so only the package itself can clash.
-            is_part = _file_of(sys.modules.get(name.rpartition(".")[0])) is not None
-            file = None if is_part else _file_of(module)
-            if file is None or file in self._collected or _is_installed(file):
-                continue
+            folders = {*on_path, *above, *_twins(import_folder(name, file), above)}
             if any(other != file for other in self._files_named(name, folders)):
                 modules[name] = file
         return modules
 
     def _clash(self, file: Path, loaded: dict[str, Path], on_path: list[Path]) -> str | None:
-        own_path = [folder for folder in on_path if self._is_on_own_path(folder, file)]
         for name, module_file in loaded.items():
-            home = _import_folder(name, module_file)
-            searches = [own_path]
-            if str(home) not in self._added_by:
-                # Nothing tells for whom its folder was added, so a nearer namesake raises doubt.
-                folders = on_path if home in on_path else on_path + self._folders_above(file)
-                nearness = _shared_depth(home, file)
-                searches.append([one for one in folders if _shared_depth(one, file) > nearness])
-            for folders in searches:
-                other = next(self._files_named(name, folders), None)
-                if other and not _is_same_file(other, module_file):
-                    files = {"evals": file, "loaded": module_file, "other": other}
-                    root = self._config.rootpath
-                    names = {role: relative_name(path, root) for role, path in files.items()}
-                    return _CLASH.format(name=name, **names)
+            other = self._namesake(name, module_file, file, on_path)
+            if other and self._may_import(file, name):
+                return self._message(name, file, module_file, other)
         return None
+
+    def _may_import(self, file: Path, name: str) -> bool:
+        return name.partition(".")[0] in words_in_reach([file, *self._conftests_above(file)])
+
+    def _namesake(self, name: str, loaded: Path, file: Path, on_path: list[Path]) -> Path | None:
+        """The other file of this name that an eval file might have meant."""
+        own_path = [folder for folder in on_path if self._is_on_own_path(folder, file)]
+        package, dot, _ = name.partition(".")
+        # A regular package finds its own parts, so only the package itself can clash.
+        if dot and any(is_package(folder / package) for folder in own_path):
+            return None
+        searches = [own_path]
+        home = import_folder(name, loaded)
+        if str(home) not in self._added_by:
+            # Nothing tells for whom its folder was added, so a nearer namesake raises doubt.
+            above = self._folders_above(file)
+            folders = on_path if home in on_path else [*on_path, *above, *_twins(home, above)]
+            nearness = shared_depth(home, file)
+            searches.append([one for one in folders if shared_depth(one, file) > nearness])
+        for folders in searches:
+            other = next(self._files_named(name, folders), None)
+            if other and not is_same_file(other, loaded):
+                return other
+        return None
+
+    def _message(self, name: str, evals: Path, loaded: Path, other: Path) -> str:
+        files = {"evals": evals, "loaded": loaded, "other": other}
+        names = {role: relative_name(path, self._config.rootpath) for role, path in files.items()}
+        return _CLASH.format(name=name, **names)
 
     def _is_on_own_path(self, folder: Path, file: Path) -> bool:
         """Whether the folder would be on the import path if this file were collected alone."""
@@ -141,41 +181,9 @@ class ModuleClashes:
                         yield candidate
 
 
-def _file_of(module: object) -> Path | None:
-    if not issubclass(type(module), ModuleType):
-        return None
-    # Reading the attribute in the usual way would wake a module that loads lazily.
-    file = object.__getattribute__(module, "__dict__").get("__file__")
-    return Path(os.path.abspath(file)) if isinstance(file, str) and file.endswith(".py") else None
+def _twins(home: Path, parents: Iterable[Path]) -> list[Path]:
+    """Folders such as `support/src`, where a module came from `billing/src`.
 
-
-def _import_folder(name: str, file: Path) -> Path:
-    """The folder that was on the import path when this module was found."""
-    levels = name.count(".") + (file.name == "__init__.py")
-    return file.parents[min(levels, len(file.parents) - 1)]
-
-
-def _names_in(folder: Path) -> set[str]:
-    """What an import could find in a folder of the project."""
-    try:
-        entries = [] if _is_installed(folder) else os.listdir(folder)
-    except OSError:  # The import path may name a zip file, or a folder that does not exist.
-        return set()
-    return {entry.removesuffix(".py") for entry in entries}
-
-
-def _is_installed(path: Path) -> bool:
-    is_package_folder = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return is_package_folder or path.is_relative_to(os.path.dirname(os.__file__))
-
-
-def _is_package(folder: Path) -> bool:
-    return (folder / "__init__.py").is_file()
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
-    return one == other or one.resolve() == other.resolve()
-
-
-def _shared_depth(one: Path, other: Path) -> int:
-    return sum(map(other.is_relative_to, (one, *one.parents)))
+    A fixture may put such a folder on the import path and take it off again, which leaves no trace.
+    """
+    return [parent / home.name for parent in parents]

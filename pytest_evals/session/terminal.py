@@ -68,7 +68,8 @@ class Terminal:
         # Line by line: pytest escapes the whole of a text that the terminal cannot encode.
         for line in text.splitlines():
             terminal.write_line(line)
-        if recorder.run.status == "incomplete":
+        has_work_left = any(one.total < one.selected or one.errored for one in recorder.run.evals)
+        if recorder.run.status == "incomplete" and has_work_left:
             terminal.write_line("Finish it with --eval-resume: results so far are reused.")
         if recorder.run.gate.passed and (others := controller.other_failures):
             terminal.write_line(f"The gate is met, but {others} other test(s) failed.", red=True)

@@ -72,7 +72,9 @@ def test_modules_beside_each_conftest(two_agents, paths):
     assert_refused(two_agents.run(*paths), "a/agent.py", "b/agent.py")
 
 
-def test_a_module_in_folders_that_are_no_packages(sandbox):
+@pytest.mark.parametrize("file", ["a/app/__init__.py", "a/app/other.py"])
+def test_a_module_in_a_folder_that_is_no_package(sandbox, file):
+    sandbox.write(file, "")
     for folder in "ab":
         sandbox.write(f"{folder}/app/agent.py", f"NAME = {folder!r}")
         sandbox.evals("\n    from app import agent" + NAMED % "", f"{folder}/evals.py")
@@ -92,6 +94,44 @@ def test_a_module_that_is_imported_only_when_the_target_runs(two_agents, workers
     assert code != 0
     assert "two modules are named 'agent'" in text
     assert not two_agents.artifact()["gate"]["passed"]
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "sys.path.insert(0, SOURCE); import agent; sys.path.pop(0)",
+        "@pytest.fixture(autouse=True)\ndef path(monkeypatch): monkeypatch.syspath_prepend(SOURCE)",
+    ],
+    ids=["at import", "in a fixture"],
+)
+def test_a_folder_that_was_on_the_path_only_for_a_while(sandbox, setup):
+    for folder in "ab":
+        sandbox.write(f"{folder}/src/agent.py", "run = int")
+        code = f"SOURCE = os.path.abspath('{folder}/src')\n{setup}\nclass A(Base):\n"
+        code += "    def predict(self, case): import agent; return agent.run(case.input)"
+        sandbox.evals(code, f"{folder}/evals/evals.py")
+    code, text = sandbox.run()
+    assert (code != 0, "a/src/agent.py and b/src/agent.py" in text) == (True, True)
+    assert "--eval-resume" not in text
+    assert sandbox.run("b").code == 0
+
+
+def test_evals_that_import_from_their_conftest(sandbox):
+    for folder in "ab":
+        sandbox.write(f"{folder}/conftest.py", f"NAME = {folder!r}")
+        sandbox.evals("\n    import conftest as agent" + NAMED % "", f"{folder}/evals.py")
+    assert_refused(sandbox.run("a", "b"), "a/conftest.py", "b/conftest.py")
+    assert sandbox.run().code == 0
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_name_clashes_only_for_an_eval_that_could_import_it(sandbox, is_used):
+    for file in ("conftest.py", "utils.py", "tests/utils.py", "app/__init__.py"):
+        sandbox.write(file, "")
+    sandbox.write("app/agent.py", "import utils" if is_used else "")
+    sandbox.write("tests/test_it.py", "import utils\ndef test_it(): pass")
+    sandbox.evals("import app.agent\nclass A(Base): pass", "verify/evals.py")
+    assert sandbox.run().code == (2 if is_used else 0)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -76,6 +76,13 @@ def test_a_run_that_mostly_errored_is_no_baseline(sandbox):
     assert "can show no regression" in reasons(sandbox)
 
 
+def test_a_run_whose_target_skipped_itself_is_no_baseline(sandbox):
+    sandbox.evals("class A(Base):\n    class Meta: target = lambda n: pytest.skip('no key')")
+    sandbox.run()
+    code, text = command(sandbox, "baseline", "latest", "-o", "base.json")
+    assert (code, "most cases were not scored (10 of 10)" in text) == (4, True)
+
+
 @pytest.mark.parametrize(("name", "variant"), [("Renamed", "old"), ("A", "new")])
 def test_a_renamed_eval_or_variant(sandbox, workers, name, variant):
     declared = "class {}(Base):\n    class Meta: target, variants = None, {{{!r}: {}}}"

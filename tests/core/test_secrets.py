@@ -52,6 +52,11 @@ def test_which_names_are_secret(monkeypatch, name, is_secret):
         "It starts hf_{}",
         'Client(api_key="{}")',
         "redis://:{}@cache.example.com:6379",
+        "postgresql://app:Ab3/x+{}@db:5432/app",
+        "postgresql://app:p@{}@db/app",
+        "jdbc:postgresql://h/db?user=a&password={}",
+        "api_key = '{}'",
+        "Authorization: {}",
         "Server=db;Uid=app;Pwd={};",
         "https://{}@example.com/team/repo.git",
     ],
@@ -61,6 +66,12 @@ def test_a_credential_that_was_never_exported(text):
     assert KEY[:8] not in masked
     assert "[masked]" in masked
     assert stored(masked) == masked
+
+
+@pytest.mark.parametrize("name", ["DB_PASSWORD_PROD", "PASSWORD2", "API_KEY_STAGING"])
+def test_a_short_secret_whose_name_goes_on(monkeypatch, name):
+    monkeypatch.setenv(name, "Pr0dPassw0rd")
+    assert stored("denied for Pr0dPassw0rd") == f"denied for [masked {name}]"
 
 
 def test_a_credential_that_only_its_field_gives_away():
@@ -77,6 +88,11 @@ def test_a_credential_that_only_its_field_gives_away():
         "https://example.com/search?key=price&token=next",
         "A risk-adjusted-return-analysis, or task-specific-instructions",
         "client = OpenAI(api_key=os.environ['OPENAI_API_KEY'])",
+        "password = hashlib.sha256(pw).hexdigest(); secret = key_base64url",
+        "connect(password=base64.b64decode(data), accessToken: getAccessTokenSilently())",
+        "The bearer responsibilities are few.",
+        "http://localhost:3000?email=bob@example.com and http://[::1]:80/@bob",
+        "Prior authorization: PA20240101 for ASIA-PACIFIC-2024Q1",
         "We run postgres in production, sorted by created_at.",
     ],
 )
@@ -120,6 +136,23 @@ def test_passwords_and_unexported_keys_reach_no_output(sandbox, workers):
     everything = everything_written(sandbox, text)
     assert [secret for secret in HIDDEN if secret in everything] == []
     assert "postgresql://app:[masked DATABASE_URL]@db.example.com/app" in text
+
+
+@pytest.mark.parametrize("selection", ["", "test_it"])
+def test_a_key_that_pytest_shortens(sandbox, selection):
+    sandbox.env.update(VENDOR_API_KEY=KEY + KEY[::-1], COLUMNS="80")
+    test = "import os\ndef test_it(): raise ValueError(os.environ['VENDOR_API_KEY'])"
+    sandbox.write("test_it.py", test)
+    sandbox.evals("""
+        class A(Base):
+            def predict(self, case):
+                key = os.environ["VENDOR_API_KEY"]
+                assert key == "another"
+    """)
+    text = sandbox.run("--junitxml=junit.xml", "-k", selection).text
+    everything = everything_written(sandbox, text)
+    assert (KEY[:10] in everything, KEY[9::-1] in everything) == (False, False)
+    assert "[masked VENDOR_API_KEY]..." in text
 
 
 def test_ctrl_c_with_a_full_trace(sandbox):
@@ -193,3 +226,16 @@ def test_secrets_appear_nowhere(sandbox, workers):
     assert len(sandbox.cases()) == 6
     assert secret not in everything
     assert late[5:] not in everything
+
+
+def test_labels_that_are_masked_alike_do_not_count_as_agreeing(sandbox):
+    sandbox.evals("""
+        def label(n): return f"Bearer token0123456{n}"
+        class A(Base):
+            class Meta:
+                dataset = [dict(id=n, input=n + 1, answer=label(n)) for n in range(4)]
+                target, scorers, metrics = label, dict(same=lambda o, e: o == e), ["accuracy"]
+                gates = [MetricThreshold("accuracy", minimum=0.9)]
+    """)
+    assert sandbox.run().code == 1
+    assert sandbox.artifact()["evals"][0]["metrics"]["accuracy"] is None

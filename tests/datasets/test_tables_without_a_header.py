@@ -108,3 +108,18 @@ def test_the_error_leads_to_a_run_with_every_row(sandbox):
     sandbox.evals(code.format(["id", "input", "answer"]))
     sandbox.run()
     assert sandbox.statuses() == ["passed", "failed"]
+
+
+def test_a_header_with_other_names_is_not_read_as_a_case(refusal):
+    text = "Question,Expected Answer\nCapital of Norway?,Oslo\n"
+    assert "has a header after all" in refusal("a.csv", text, columns=["input", "answer"])
+
+
+def test_two_delimiters_that_fit_equally_well(read, refusal):
+    assert "Set Meta.delimiter" in refusal("a.csv", "1,5;one\n2,5;two\n", columns=COLUMNS)
+    assert read("a.csv", columns=COLUMNS, delimiter=";")[0] == {"q": "1,5", "a": "one"}
+
+
+@pytest.mark.parametrize("header", ["input,expected", "Question,Answer"])
+def test_a_first_case_may_look_like_names_below_a_sound_header(read, header):
+    assert len(read("a.csv", f"{header}\nsend message,no answer\nhi,there\n")) == 2

@@ -69,11 +69,23 @@ def _layout(file: DataFile) -> _Layout:
     delimiters = file.delimiter or (named[1] if named else usual)
     tables = {delimiter: _table(file, sample, delimiter) for delimiter in delimiters}
     delimiter = max(tables, key=lambda delimiter: _fit(file, tables[delimiter]))
+    if file.columns:
+        _check_one_fit(file, tables, delimiter)
     # A header settles whether a space follows each delimiter. Without one, every row must agree.
     witnesses = tables[delimiter] if file.columns else tables[delimiter][:1]
     later_cells = [cell for cells in witnesses for cell in filled(cells[1:])]
     spaced = bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
     return _Layout(delimiter, skipped, spaced)
+
+
+def _check_one_fit(file: DataFile, tables: dict[str, list[list[str]]], delimiter: str) -> None:
+    """With no header to show the delimiter, `1,5;one` could be split at either."""
+    best = _fit(file, tables[delimiter])
+    fitting = [repr(one) for one, table in tables.items() if _fit(file, table) == best]
+    if best and len(fitting) > 1:
+        raise file.error(
+            1, f"the rows could be split at {' or at '.join(fitting)}. Set Meta.delimiter."
+        )
 
 
 def _first_lines(file: DataFile) -> list[str]:

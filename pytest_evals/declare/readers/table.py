@@ -20,6 +20,7 @@ from pytest_evals.declare.readers.header import (
     header_index,
     is_blank,
     is_empty,
+    is_plain_header,
 )
 from pytest_evals.errors import DeclarationError
 from pytest_evals.results.secrets import shortened
@@ -138,19 +139,29 @@ class _Table:
 
     def check_first_row(self, line: int, cells: Sequence[Any]) -> None:
         if self._file.columns:
-            if self.is_header(cells):
+            if self.is_header(cells) or are_usual_names(cells):
                 raise self._file.error(
-                    line, "the table has a header after all. Set Meta.columns to None."
+                    line,
+                    "the table has a header after all. Set Meta.columns to None. If this is a "
+                    "case, move it further down.",
                 )
         elif _is_units(cells):
             raise self._file.error(line, "this looks like a row of units, not a case. Delete it.")
-        elif self._file.header_row is None and are_usual_names(cells) and not self.is_header(cells):
+        elif self._is_below_a_title(cells):
             raise self._file.error(
                 line,
                 "this looks like a header under a title, not a case. If it is, "
                 f"{option_hint(f'header_row = {line}')}. If it is a case, set "
                 f"`header_row = {self._header_line}` there.",
             )
+
+    def _is_below_a_title(self, cells: Sequence[Any]) -> bool:
+        """Whether this row looks as much like a header as the row that was taken for one."""
+        if self._file.header_row is not None or self.is_header(cells):
+            return False
+        is_header_sound = is_plain_header(self.names) or are_usual_names(self.names)
+        has_phrases = any(" " in str(cell).strip() for cell in cells)
+        return are_usual_names(cells) and not (is_header_sound and has_phrases)
 
     def is_header(self, cells: Sequence[Any]) -> bool:
         first = _bare(cells[0])
