@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from pytest_evals.agents.reasoning import is_in_a_model_step
 from pytest_evals.agents.run import AgentRun, Conversation
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.results.records import Step
@@ -10,6 +11,7 @@ from pytest_evals.results.records import Step
 
 def merge_steps(recorded: list[Step], returned: list[Step]) -> list[Step]:
     """Both traces in order. A step seen from both sides appears once, with the keys of both."""
+    returned = [step for step in returned if not _is_recorded_reasoning(step, recorded)]
     twins = _twins(recorded, returned)
     merged = [dict(step) for step in returned]
     before: dict[int, list[Step]] = {}
@@ -52,6 +54,10 @@ def same_call(one: Step, other: Step) -> bool:
 
 def is_answered(step: Step) -> bool:
     return "result" in step or "error" in step
+
+
+def _is_recorded_reasoning(step: Step, recorded: list[Step]) -> bool:
+    return step["type"] == "reasoning" and is_in_a_model_step(step.get("content"), recorded)
 
 
 def _twins(recorded: list[Step], returned: list[Step]) -> dict[int, int]:

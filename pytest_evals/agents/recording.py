@@ -224,7 +224,7 @@ def _only_possible_recording() -> Recording | None:
 
 
 def _as_run(step: object) -> AgentRun | None:
-    return None if callable(step) else read_result(step)
+    return None if callable(step) or isinstance(step, str) else read_result(step)
 
 
 def _described(step: object, fields: dict[str, Any]) -> Step:

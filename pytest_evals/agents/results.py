@@ -5,6 +5,7 @@ from numbers import Number
 from operator import is_
 from typing import Any
 
+from pytest_evals.agents.reasoning import may_hold_reasoning, without_reasoning
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.shapes import field, has, packages
 from pytest_evals.errors import EvalsError
@@ -30,10 +31,12 @@ class UnreadableResult(EvalsError):
 
 def read_result(value: object) -> AgentRun | None:
     """The run that a target's return value describes; None if the value is itself the answer."""
-    if type(value) in _PLAIN or isinstance(value, str):
+    if isinstance(value, str):
+        return _read_text(value) if may_hold_reasoning(value) else None
+    if type(value) in _PLAIN:
         return None
     if isinstance(value, AgentRun):
-        return _with_answer_read(value)
+        return value if value.is_read else _with_answer_read(value)
     if isinstance(value, dict) and value.keys().isdisjoint(_RESULT_KEYS):
         return None
     # By exact type, as a named tuple may be a run.
@@ -42,7 +45,7 @@ def read_result(value: object) -> AgentRun | None:
     from pytest_evals.agents import sdks
 
     if (run := sdks.read(value)) is not None:
-        return run
+        return without_reasoning(run)
     if not isinstance(value, dict) and hasattr(value, "output") and hasattr(value, "tools_used"):
         parts = [field(value, name) for name in ("output", "tools_used", "steps", "usage", "error")]
         if not isinstance(parts[2], list | tuple):  # Often a count.
@@ -62,6 +65,12 @@ def plain_run(value: object) -> AgentRun:
     return AgentRun(_answers(value, _SEARCHED_LEVELS) if isinstance(value, dict) else value)
 
 
+def _read_text(text: str) -> AgentRun | None:
+    whole = AgentRun(text)
+    run = without_reasoning(whole)
+    return None if run is whole else run
+
+
 def _answers(value: Any, levels: int) -> Any:
     """The value with each SDK message or result as its answer; the same object if it has none."""
     if type(value) in _PLAIN:
@@ -79,12 +88,14 @@ def _answers(value: Any, levels: int) -> Any:
     if not sdks.is_internal(value):
         return value
     if (run := sdks.read(value)) is not None and run.error is None:
-        return run.output
+        return without_reasoning(run).output
     return value.content if has(value, "content") else value
 
 
 def _with_answer_read(run: AgentRun) -> AgentRun:
     """`AgentRun(response, tools_used=...)` means that response's answer."""
+    if isinstance(run.output, str):
+        return without_reasoning(run)
     inner = read_result(run.output)
     if inner is None:
         return run

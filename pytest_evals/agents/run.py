@@ -21,7 +21,7 @@ class AgentRun:
     with input and output (or prompt and completion) tokens. A run with an `error` is errored.
     """
 
-    __slots__ = ("error", "output", "steps", "tools_used", "usage")
+    __slots__ = ("error", "is_read", "output", "steps", "tools_used", "usage")
 
     def __init__(
         self,
@@ -42,6 +42,9 @@ class AgentRun:
             self.tools_used = tools_shown(self.steps)
         self.usage: Usage | None = None if usage is None else read_usage(usage)
         self.error: str | None = error_text(error) if error else None
+        # Whether `output` is the answer already. Reading it again could take a part of it
+        # for reasoning.
+        self.is_read = False
 
     @classmethod
     def exactly(
@@ -58,6 +61,7 @@ class AgentRun:
         """
         run = cls(output)
         run.tools_used, run.steps, run.usage, run.error = tools_used, steps, usage, error
+        run.is_read = True
         return run
 
     @property
@@ -68,7 +72,8 @@ class AgentRun:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AgentRun):
             return NotImplemented
-        return all(getattr(self, name) == getattr(other, name) for name in AgentRun.__slots__)
+        names = ("output", "tools_used", "steps", "usage", "error")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
     def __str__(self) -> str:
         return str(self.output)

@@ -19,7 +19,7 @@ def tools_shown(steps: list[Step]) -> list[str] | None:
     if names := tool_names(steps):
         return names
     kinds = {step["type"] for step in steps}
-    return [] if "model" in kinds and kinds <= {"model", "note"} else None
+    return [] if "model" in kinds and kinds <= {"model", "note", "reasoning"} else None
 
 
 def as_step(given: object) -> Step:
