@@ -32,9 +32,9 @@ else:
         "results.report": "Report",
         "results.threshold": "MetricThreshold",
         "scorers": """
-            Score answer_relevance best_of contains contains_all correctness edit_similarity
-            exact_match extract faithfulness iexact_match json_equals json_schema json_subset
-            length_between llm_judge max_steps not_contains numeric_close regex_match
+            Score answer_relevance best_of contains contains_all contains_word correctness
+            edit_similarity exact_match extract faithfulness iexact_match json_equals json_schema
+            json_subset length_between llm_judge max_steps not_contains numeric_close regex_match
             semantic_similarity token_f1 tools_match used_tool wants_run
         """,
     }

@@ -5,18 +5,16 @@ be called directly, with an answer or with anything that a target may return.
 """
 
 from pytest_evals.scoring.builtin import wants_run
+from pytest_evals.scoring.containing import contains, contains_all, contains_word, not_contains
 from pytest_evals.scoring.judges import answer_relevance, correctness, faithfulness, llm_judge
 from pytest_evals.scoring.numeric import numeric_close
 from pytest_evals.scoring.score import Score
 from pytest_evals.scoring.similarity import edit_similarity, semantic_similarity, token_f1
 from pytest_evals.scoring.structure import json_equals, json_schema, json_subset
 from pytest_evals.scoring.text import (
-    contains,
-    contains_all,
     exact_match,
     iexact_match,
     length_between,
-    not_contains,
     regex_match,
 )
 from pytest_evals.scoring.tools import max_steps, tools_match, used_tool
@@ -28,6 +26,7 @@ __all__ = [
     "best_of",
     "contains",
     "contains_all",
+    "contains_word",
     "correctness",
     "edit_similarity",
     "exact_match",

@@ -1,7 +1,6 @@
 """Scorers that match text."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from pytest_evals.errors import DeclarationError
@@ -15,9 +14,9 @@ from pytest_evals.scoring.builtin import (
 )
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
-from pytest_evals.scoring.score import Score, ScorerError, shown
+from pytest_evals.scoring.score import shown
 from pytest_evals.scoring.structure import canonical, mismatch
-from pytest_evals.scoring.values import as_data, as_text, folded, nfc, one_reference, text_of
+from pytest_evals.scoring.values import as_data, as_text, folded, nfc, text_of
 
 
 @comparison
@@ -66,68 +65,6 @@ def _case_folded(data: Any) -> Any:
     if isinstance(data, dict):
         return {folded(key): _case_folded(value) for key, value in data.items()}
     return folded(data) if isinstance(data, str) else data
-
-
-@comparison
-def contains(output: Any, expected: Any) -> bool:
-    """The reference occurs in the output, ignoring case.
-
-    It need not be a whole word: "7" occurs in "17", so use `numeric_close` for numbers. A
-    structured output is searched as JSON, keys included. A blank reference is an error.
-    """
-    reference = one_reference(expected)
-    if not reference.strip():
-        raise ScorerError("The reference is empty, and every output contains that. Fill it in.")
-    return folded(reference) in folded(as_text(output))
-
-
-@factory('"some text", ...')
-def contains_all(*needles: str) -> Scorer:
-    """The fraction of the needles that occur in the output, ignoring case.
-
-    They need not be whole words, nor in order. The reason lists those that are missing.
-    """
-    sought = _prepared("contains_all", needles, folded)
-
-    def rule(output: Any, expected: Any) -> float:
-        text = folded(as_text(output))
-        missing = [label for needle, label in sought if needle not in text]
-        if not missing:
-            return 1.0
-        return Score((len(sought) - len(missing)) / len(sought), f"missing {', '.join(missing)}")
-
-    return from_rule(rule, describe("contains_all", *needles))
-
-
-@factory('"some text", ...')
-def not_contains(*needles: str) -> Scorer:
-    """No needle occurs in the output, ignoring case. Curly and straight apostrophes are the same.
-
-    A needle inside a longer word counts. An empty output, or None, passes.
-    """
-    sought = [needle for needle, _ in _prepared("not_contains", needles, _plain_apostrophes)]
-
-    def rule(output: Any, expected: Any) -> bool:
-        text = _plain_apostrophes(as_text(output))
-        return not any(needle in text for needle in sought)
-
-    return from_rule(rule, describe("not_contains", *needles))
-
-
-def _plain_apostrophes(text: str) -> str:
-    return folded(text).replace("’", "'").replace("‘", "'").replace("ʼ", "'")
-
-
-def _prepared(
-    scorer: str, needles: tuple[str, ...], prepare: Callable[[str], str]
-) -> list[tuple[str, str]]:
-    """Each needle as it is searched for, and as it is shown."""
-    if not needles:
-        raise DeclarationError(f'{scorer}() has nothing to look for. Write {scorer}("some text").')
-    for needle in needles:
-        wanted = "text that is not empty (unpack a list with *)"
-        require_option(isinstance(needle, str) and needle != "", scorer, "a needle", needle, wanted)
-    return [(prepare(as_text(needle)), shown(needle)) for needle in needles]
 
 
 @factory('r"pattern"')

@@ -33,6 +33,22 @@ def as_text(value: Any) -> str:
     return text_of(as_data(value))
 
 
+def text_to_compare(output: Any, reference: str = "") -> str:
+    """The output as text, without the keys of a structure, which are no part of its answer.
+
+    A reference with a double quote in it may be spelt like JSON, so against one the keys stay.
+    """
+    if type(output) is str or '"' in reference:
+        return as_text(output)
+    return text_of(_without_keys(as_data(output)))
+
+
+def _without_keys(data: Any) -> Any:
+    if isinstance(data, dict):
+        data = list(data.values())
+    return list(map(_without_keys, data)) if isinstance(data, list) else data
+
+
 def text_of(data: Any) -> str:
     if isinstance(data, list | dict):
         return _spelt(data)
