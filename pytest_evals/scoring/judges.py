@@ -1,28 +1,25 @@
 """Scorers that ask a model."""
 
 import math
-from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_evals.results.secrets import shortened
-from pytest_evals.scoring.awaiting import Calls, drive
+from pytest_evals.scoring.asking import ask_judge
+from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import (
     Scorer,
-    as_run,
     factory,
     is_missing,
     require_option,
     require_reference,
 )
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
-from pytest_evals.scoring.replies import Scale, read_reason, read_score
-from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_data, as_text, text_of
+from pytest_evals.scoring.replies import Scale
+from pytest_evals.scoring.score import ScorerError
+from pytest_evals.scoring.values import as_text
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
-    from pytest_evals.agents.targets import Target
 
 _GENERAL = (
     "Does the answer respond to the input correctly and completely? If there is a reference, "
@@ -63,9 +60,9 @@ def llm_judge(agent: Any, rubric: str = _GENERAL, scale: Scale = (0, 1)) -> Scor
     """Asks `agent`, which is anything a target may be, for a number on `scale`.
 
     It sees the rubric, the input, the reference (if there is one) and the answer, each marked off
-    as data. Its number is mapped to [0, 1]. A reply that is ambiguous or off the scale scores 0
-    and is marked unreadable; nothing is clamped. The Score keeps the raw reply. What the agent
-    raises is not caught. Called directly, the scorer is async if the agent is.
+    as data. Its number is mapped to [0, 1]. A reply that is ambiguous, cut off or off the scale
+    scores 0 and is marked unreadable; nothing is clamped. The Score keeps the raw reply. What the
+    agent raises is not caught. Called directly, the scorer is async if the agent is.
     """
     valid = isinstance(rubric, str) and rubric.strip() != ""
     require_option(valid, "llm_judge", "rubric", rubric, "text that says what to look for")
@@ -124,7 +121,7 @@ def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer
             if question.needs_reference:
                 require_reference(expected, name)
             prompt = _prompt(_sections(question, run.output, expected, input, case), question.scale)
-            return drive(_ask(target, prompt, question.scale), target.is_async)
+            return drive(ask_judge(target, prompt, question.scale), target.is_async)
 
         return BoundScorer(
             call,
@@ -181,51 +178,3 @@ def _prompt(sections: dict[str, str], scale: Scale) -> str:
     )
     # A lone surrogate cannot be sent.
     return prompt.encode(errors="replace").decode()
-
-
-def _raw_text(reply: Any) -> str:
-    import json
-
-    return (
-        json.dumps(reply, ensure_ascii=False) if isinstance(reply, dict | list) else text_of(reply)
-    )
-
-
-def _consult(target: "Target", prompt: str) -> Any:
-    """The judge's run, or a coroutine for it. Each call is recorded apart, so none loses tokens."""
-    from pytest_evals.agents.recording import Recording
-
-    recording = Recording()
-
-    async def finish(result: Any) -> "AgentRun":
-        with recording.aside():
-            while isinstance(result, Awaitable):
-                result = await result
-        return recording.merged(as_run(result), result)
-
-    with recording.aside():
-        result = target.call(prompt)
-    return (
-        finish(result)
-        if isinstance(result, Awaitable)
-        else recording.merged(as_run(result), result)
-    )
-
-
-def _ask(target: "Target", prompt: str, scale: Scale) -> Calls:
-    from pytest_evals.agents.recording import record_judgement
-
-    run = yield _consult(target, prompt)
-    is_counted = record_judgement(run.usage)
-    if run.error is not None:
-        raise ScorerError(f"The judge reported an error: {run.error}")
-    reply = as_data(run.output)
-    raw = run.output if type(run.output) is str else _raw_text(reply)
-    value = read_score(reply, scale)
-    if value is None:
-        reason = f"unreadable reply, not one score from {scale[0]} to {scale[1]}: {shown(raw)}"
-    else:
-        reason = shortened(read_reason(reply), 1000)
-    score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
-    score.is_counted = is_counted
-    return score

@@ -1,8 +1,11 @@
-"""Read a judge's score, only where its reply leaves no doubt."""
+"""Read a judge's score, only where its reply leaves no doubt.
+
+A reply is cut into sentences. The score is the last or the first of them, if that states a score
+and nothing else. Any other sentence that claims a different score makes the reply unreadable.
+"""
 
 import re
-from functools import cache
-from itertools import pairwise
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from pytest_evals.scoring.json_text import NotJSON, parse_bare_json, parse_json
@@ -10,185 +13,161 @@ from pytest_evals.scoring.values import text_of
 
 Scale: TypeAlias = tuple[float, float]
 
-# No score statement is longer, and the bound keeps reading linear in the reply.
-_LONGEST_STATEMENT = 120
-# Keys with which a judge says that it used a scale of its own.
-_TOP_OF_SCALE = ("max", "maximum", "max_score", "out_of")
-_MARKDOWN = str.maketrans("*_`", "   ")
-_NUMBER = r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
-_LABEL = r"(?:(?:the|my)[ ])?(?P<final>(?:final|overall)[ ])?(?:score|rating|grade)"
-_STATEMENT = rf"""
-    (?P<introduction>
-        (?:[-#]+[ ])? {_LABEL} (?:[ ]?[:=][ ]? | [ ]is:?[ ] | [ ])
-      | (?:the|this)[ ]answer[ ](?:gets|deserves|earns|receives)[ ]a[ ]score[ ]of[ ]
-      | on[ ]a[ ]scale[ ](?:of|from)[ ]
-        (?P<low>{_NUMBER}) (?:[ ]to[ ]|[ ]?[-–][ ]?) (?P<high>{_NUMBER}) [ ]?:[ ]?
-    )?
-    (?P<number>{_NUMBER})
-    (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
-    (?:[ ]?\.)?
-"""
-# A score that opens a line or follows a heading's dash, and may have words after it.
-_LEADING_SCORE = rf"""
-    (?:^|[-–][ ]) (?:score|rating|grade) [ ]?[:=][ ]?
-    (?P<number>{_NUMBER}) (?: (?:[ ]?/[ ]?|[ ]out[ ]of[ ]) (?P<out_of>{_NUMBER}) )?
-"""
+_PLAIN_CHARACTERS = str.maketrans("*_`：／（）", "   :/()")
+_NUMBER = r"-?(?:[0-9]++(?:\.[0-9]++)?|\.[0-9]++)"
+_SCORE = rf"(?:\[\[)?(?P<number>{_NUMBER})(?:(?: ?/ ?| out of )(?P<out_of>{_NUMBER}))?(?:\]\])?"
+_LABEL = r"(?:[-#]+ )?(?:(?:the|my) )?(?P<final>(?:final|overall) )?(?:score|rating|grade)"
+_PHRASE = r"(?:the|this) answer (?:gets|deserves|earns|receives) a score of"
+_STATEMENT = rf"(?i)(?P<label>(?:{_LABEL}|{_PHRASE})(?: ?[:=] ?| is:? | ))?{_SCORE} ?[.。]?"
+_RANGE = rf"(?P<low>{_NUMBER})(?: \(worst\))? ?(?:to|and|[-–]) ?(?P<high>{_NUMBER})(?: \(best\))?"
+_SCALE = rf"(?:on a scale )?(?:of |from |between )?{_RANGE}|out of (?P<top>{_NUMBER})"
 # In the middle of a sentence, a scale is more likely the answer's subject than the judge's own.
-_OWN_SCALE = rf"(?:^|[.!] )on a scale (?:of|from) ({_NUMBER})(?: to | ?[-–] ?)({_NUMBER})"
+_NAMED_SCALE = rf"(?i)^(?:(?P<label>{_LABEL}) ?[(\[]?|(?=on a scale))(?:{_SCALE})(?: scale)?[)\]]?"
+# Other tools' prompts have taught models these marks. Inside a sentence, one may be a quotation.
+_MARK = r"(?im)(?:^|(?<=[.!>。]))[ \t]*+(?:\[RESULT\]:?|<(score|rating)>([^<]*)</\1>)"
+# A claim is a score that may have words around it, as in "Score: 0 (wrong)" or "0 - wrong".
+_CLAIM = rf"(?i)(?:^{_LABEL}|[-–] (?:score|rating|grade))(?: ?[:=] ?| is:? ){_SCORE}"
+_OPENING_CLAIM = rf"(?!1[.)] ){_SCORE}(?: ?[-–—:,;.(](?! ?\d)| because| since)"
+# A mention may be about something else, so it never counts against a labelled closing score.
+_MENTIONS = (
+    rf"(?i)\b(?:score[ds]?|rating|rate|grade|give|award|deserves?)\b\D{{0,25}}?{_SCORE}",
+    rf"(?:[:.] |(?<![\d.])(?=\[\[|[\d.]++(?:/| out of ))){_SCORE}\.?$",
+    rf"^{_SCORE} ?[-–—,(] ?[^\d ]",
+)
+_RETRACTION = r"(?i)(?:but|however|wait|actually|correction|on reflection|is|was)\b"
 
 
 def read_score(reply: Any, scale: Scale) -> float | None:
     """The score in a reply, which is plain data, mapped to [0, 1]. None if it is unreadable."""
-    if isinstance(reply, dict):
-        return _from_object(reply, scale)
     if isinstance(reply, float | int) and not isinstance(reply, bool):
         return _on_scale(reply, scale)
-    if not isinstance(reply, str):
+    if not isinstance(reply, str | dict):
         return None
-    text = _without_thinking(reply.strip())
-    if (ending := _final_object(text)) is None:
-        return _from_lines(_lines(text), scale)
-    before, members = ending
-    if '"score"' in before.lower() or _names_another_scale(_lines(before), scale):
+    prose, members = _prose_and_object(reply)
+    sentences = [_without_our_scale(sentence, scale) for sentence in _sentences(prose)]
+    if members is not None:
+        value = None if '"score"' in prose.lower() else _from_object(members, scale)
+        return None if _names_a_scale(sentences) or _claims(sentences, scale) - {value} else value
+    if not sentences:
         return None
-    return _unless_contradicted(_from_object(members, scale), _lines(before), scale)
+    if last := re.fullmatch(_STATEMENT, sentences[-1]):
+        return _closing_score(last, sentences[:-1], scale)
+    first = re.fullmatch(_STATEMENT, sentences[0])
+    return None if first is None else _leading_score(first, sentences[1:], scale)
 
 
-def _without_thinking(text: str) -> str:
-    if not text.startswith("<think>"):
-        return text
-    _, closed, rest = text.rpartition("</think>")
-    return rest if closed else ""
+def read_reason(reply: Any) -> str:
+    """What the judge said besides its score."""
+    prose, members = _prose_and_object(reply if isinstance(reply, dict) else text_of(reply))
+    keys = ("reason", "reasoning", "rationale", "explanation", "comment")
+    stated = next((text_of(members[key]) for key in keys if members and key in members), "")
+    return stated or ("" if re.fullmatch(_STATEMENT, _plain(prose)) else prose.strip())
 
 
-def _final_object(text: str) -> tuple[str, dict[str, Any]] | None:
-    """What comes before the JSON object that the text ends with, and that object."""
+def _prose_and_object(reply: str | dict[str, Any]) -> tuple[str, dict[str, Any] | None]:
+    """The text before the JSON object that the reply ends with, and that object or None."""
+    if isinstance(reply, dict):
+        return "", reply
+    text = reply.strip()
+    parse, starts = parse_bare_json, [0, text.rfind("\n{") + 1]
     if text.endswith("```"):
-        parse, starts = parse_json, {text.find("```")}
-    elif text.endswith("}"):
-        parse, starts = parse_bare_json, {0, text.rfind("\n{") + 1}
-    else:
-        return None
-    for start in sorted(starts):
-        try:
-            value = parse(text[start:])
-        except NotJSON:
-            continue
-        if isinstance(value, dict):
-            return text[:start], value
-    return None
+        parse, starts = parse_json, [text.find("```")]
+    for start in starts:
+        with suppress(NotJSON):
+            if isinstance(members := parse(text[start:]), dict):
+                return text[:start], members
+    return text, None
 
 
 def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
     scores = [value for key, value in members.items() if key.lower() == "score"]
-    tops = [value for key, value in members.items() if key.lower() in _TOP_OF_SCALE]
-    if len(scores) != 1 or any(top != scale[1] for top in tops):
+    if len(scores) != 1 or isinstance(scores[0], dict):
         return None
-    ends = re.findall(r"[0-9]+(?:\.[0-9]+)?", text_of(members.get("scale"))[:_LONGEST_STATEMENT])
-    if tuple(map(float, ends)) not in ((), scale[1:], tuple(map(abs, scale))):
+    # With these keys, a judge says which scale it used.
+    tops = [members[key] for key in members if re.fullmatch("(?i)max(imum|_score)?|out_of", key)]
+    ends = tuple(map(float, re.findall(r"[0-9]+(?:\.[0-9]+)?", text_of(members.get("scale")))))
+    if any(top != scale[1] for top in tops) or ends not in ((), scale[1:], tuple(map(abs, scale))):
         return None
-    if isinstance(scores[0], str):
-        return _value(_statement(_plain(scores[0])), scale)
-    return None if isinstance(scores[0], dict) else read_score(scores[0], scale)
+    return read_score(scores[0], scale)
 
 
-def _lines(text: str) -> list[str]:
-    lines = (_plain(line) for line in text.splitlines() if not re.fullmatch(r"```[a-z]*", line))
-    return [line for line in lines if line]
+def _sentences(text: str) -> list[str]:
+    sentences: list[str] = []
+    for raw in re.sub(_MARK, r"\nScore: \2\n", text).splitlines():
+        if not (line := _plain(re.sub(r"^```[a-z]*$", "", raw))):
+            continue
+        is_unfinished = sentences and not re.search(r"[.!。][\"'”’) ]*$", sentences[-1][-5:])
+        if is_unfinished and re.fullmatch(rf"{_SCORE}\.?", line):
+            # A number on its own goes on from a line such as "Score" or "Flaws:".
+            line = f"{sentences.pop().rstrip(': ')[:200]}: {line}"
+        # Neither "1. First" nor "See p. 1" is two sentences.
+        sentences += re.split(r"(?:(?<=[.!?])|(?<=[.!?][\"'”’)]))(?<!^\d\.) (?![-.\d]+$)", line)
+    return sentences
 
 
 def _plain(line: str) -> str:
-    return " ".join(line.translate(_MARKDOWN).split())
+    return " ".join(line.translate(_PLAIN_CHARACTERS).split())
 
 
-def _from_lines(lines: list[str], scale: Scale) -> float | None:
-    if not lines:
-        return None
-    *earlier, last = lines
-    statement = _score_line(last, earlier[-1] if earlier else "")
-    if statement is None:
-        statement = _closing_sentence(last)
-        earlier.append(last)
+def _without_our_scale(sentence: str, scale: Scale) -> str:
+    """Any scale that is still named after this is one that the judge made up."""
+    if (named := re.match(_NAMED_SCALE, sentence)) is None:
+        return sentence
+    ends = (float(named["low"] or scale[0]), float(named["high"] or named["top"]))
+    return (named["label"] or "Score") + sentence[named.end() :] if ends == scale else sentence
+
+
+def _names_a_scale(sentences: list[str]) -> bool:
+    return any(re.match(_NAMED_SCALE, sentence) for sentence in sentences)
+
+
+def _closing_score(statement: re.Match[str], earlier: list[str], scale: Scale) -> float | None:
     value = _value(statement, scale)
-    if statement is None or (not statement["out_of"] and _names_another_scale(earlier, scale)):
+    if _names_a_scale(earlier) and not statement["out_of"]:
         return None
-    return value if statement["final"] else _unless_contradicted(value, earlier, scale)
+    if statement["final"]:
+        # A final score replaces the earlier ones, unless they were final too.
+        earlier = [sentence for sentence in earlier if re.match("(?i)(the |my )?final", sentence)]
+    rivals = _claims(earlier, scale)
+    if earlier and not statement["label"]:
+        if re.fullmatch(r"\d+\.", statement[0]):
+            return None  # It may be the start of a list.
+        rivals |= _mentions(earlier, scale)
+        is_list = any(sentence.startswith(("2. ", "2) ")) for sentence in earlier)
+        if not is_list and (opening := re.match(_SCORE, earlier[0])):
+            rivals |= {_value(opening, scale)} - {None}
+    return None if rivals - {value} else value
 
 
-def _names_another_scale(lines: list[str], scale: Scale) -> bool:
-    named = (ends for line in lines for ends in re.findall(_OWN_SCALE, line, re.IGNORECASE))
-    return any(tuple(map(float, ends)) != scale for ends in named)
-
-
-def _closing_sentence(line: str) -> re.Match[str] | None:
-    """In "1 flaw found. Score: 0". A bare number here could be anything, as in "See p. 1"."""
-    sentences = re.split(r"[.!?][\"'”’)]? ", line[-2 * _LONGEST_STATEMENT :])
-    statement = _statement(sentences[-1])
-    return statement if statement is not None and statement["introduction"] else None
-
-
-def _score_line(line: str, previous: str) -> re.Match[str] | None:
-    """A bare number is no score where it goes on from "Flaws:", or starts a list, as "1."."""
-    statement = _statement(line)
-    if statement is None or statement["introduction"] or not previous:
-        return statement
-    if joined := _statement(f"{previous} {line}"):
-        return joined
-    ends_a_sentence = previous.rstrip("\"'”’) ").endswith((".", "!", "。"))
-    return statement if ends_a_sentence and not re.fullmatch(r"\d+\.", statement[0]) else None
-
-
-def _unless_contradicted(value: float | None, earlier: list[str], scale: Scale) -> float | None:
-    if value is None:
+def _leading_score(statement: re.Match[str], later: list[str], scale: Scale) -> float | None:
+    may_start_a_list = not statement["label"] and statement[0].endswith(".")
+    if may_start_a_list or re.match(_RETRACTION, later[0]) or _names_a_scale(later):
         return None
-    for previous, line in pairwise(["", *earlier]):
-        statement = _score_line(line, previous) or _opening_sentence(line)
-        if statement is not None and _value(statement, scale) != value:
-            return None
-        for leading in re.finditer(_LEADING_SCORE, line, re.VERBOSE | re.IGNORECASE):
-            if _value(leading, scale) != value:
-                return None
-    return value
+    value = _value(statement, scale)
+    rivals = _claims([statement[0], *later], scale) | _mentions(later, scale)
+    return None if rivals - {value} else value
 
 
-def _opening_sentence(line: str) -> re.Match[str] | None:
-    statement = _statement(line[: _LONGEST_STATEMENT + 1].partition(". ")[0])
-    return statement if statement is not None and statement["introduction"] else None
+def _claims(sentences: list[str], scale: Scale) -> set[float | None]:
+    """The values that the sentences claim as the score. None stands for one off the scale."""
+    found = [re.match(_OPENING_CLAIM, sentence) for sentence in sentences[:1]]
+    for sentence in sentences:
+        found += [re.fullmatch(_STATEMENT, sentence), *re.finditer(_CLAIM, sentence)]
+    return {_value(match, scale) for match in found if match}
 
 
-def _statement(text: str) -> re.Match[str] | None:
-    return _statement_pattern().fullmatch(text) if len(text) <= _LONGEST_STATEMENT else None
+def _mentions(sentences: list[str], scale: Scale) -> set[float | None]:
+    """The values on the scale that may be meant as the score, as in "I give it 0"."""
+    found = (match for one in sentences for kind in _MENTIONS for match in re.finditer(kind, one))
+    return {_value(match, scale) for match in found} - {None}
 
 
-@cache
-def _statement_pattern() -> re.Pattern[str]:
-    return re.compile(_STATEMENT, re.VERBOSE | re.IGNORECASE)
-
-
-def _value(statement: re.Match[str] | None, scale: Scale) -> float | None:
-    if statement is None:
-        return None
-    if (
-        statement.groupdict().get("low")
-        and (float(statement["low"]), float(statement["high"])) != scale
-    ):
-        return None
-    if statement["out_of"] and float(statement["out_of"]) != scale[1]:
-        scale = (0, float(statement["out_of"]))
-    return _on_scale(float(statement["number"]), scale)
+def _value(score: re.Match[str], scale: Scale) -> float | None:
+    if score["out_of"] and float(score["out_of"]) != scale[1]:
+        scale = (0, float(score["out_of"]))
+    return _on_scale(float(score["number"]), scale)
 
 
 def _on_scale(number: float, scale: Scale) -> float | None:
     low, high = scale
     return (number - low) / (high - low) if low <= number <= high and low < high else None
-
-
-def read_reason(reply: Any) -> str:
-    """What the judge said besides its score."""
-    if isinstance(reply, dict):
-        keys = ("reason", "reasoning", "rationale", "explanation", "comment")
-        return next((text_of(reply[key]) for key in keys if key in reply), "")
-    text = _without_thinking(text_of(reply).strip()).strip()
-    if (ending := _final_object(text)) is not None:
-        return read_reason(ending[1]) or ending[0].strip()
-    return "" if _statement(_plain(text)) else text

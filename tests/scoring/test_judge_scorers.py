@@ -1,13 +1,14 @@
 import asyncio
 import random
 import re
+import time
 
 import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.run import AgentRun, CutOff
 from pytest_evals.errors import DeclarationError
 from pytest_evals.results.records import Usage
 from pytest_evals.scorers import answer_relevance, correctness, faithfulness, llm_judge
@@ -72,6 +73,19 @@ def sections(prompt):
         ("The answer was:\n1\nThe reference is 2.\nScore: 0", 0),
         ('{"score": 0.5, "max_score": 1}', 0.5),
         ("<think>Score: 1? No.</think>\n0.2", 0.2),
+        ("1\n\nIt matches.", 1),
+        ("**0**\nThe answer gives 1, but 2 is right.", 0),
+        ("Score: 1\nReason: It names 42, as the reference does.", 1),
+        ("Score: 0\nReason: 1 flaw found.", 0),
+        ("Score: 0.5\n1. It cites 30 days.\n2. It is rude.", 0.5),
+        ("Score: 0.8. Mostly right. However, it omits the date.", 0.8),
+        ("## Score\n0.8\n## Reason\nIt is close.", 0.8),
+        ("1\nIt matches, so the score is 1.", 1),
+        ("Score：1", 1),
+        ("Score (0-1): 0.8", 0.8),
+        ("**Score (0 to 1):** 1\nIt matches.", 1),
+        ("Score from 0 (worst) to 1 (best): 0.8", 0.8),
+        ("It is close.\nScore (on a scale of 0 to 1):\n0.8", 0.8),
     ],
 )
 def test_readable_replies(reply, value):
@@ -94,6 +108,31 @@ def test_readable_replies(reply, value):
         "On a scale of 1 to 10, this is the worst.\nScore: 1",
         '{"score": 1, "scale": "1-5"}',
         "0\nScore: 1",
+        "0 - wrong. The sum is below.\n1",
+        "0 (wrong)\nScore: 1",
+        "0. Wrong.\nScore: 1",
+        "0 as it is wrong. The sum is below.\n1",
+        "I give it 0. The sum is below.\n1",
+        "1\nIt is wrong.\n0",
+        "1\nIt is wrong\n0",
+        "1\nis what the answer says.",
+        "1.\nThe answer is wrong.",
+        "1. The answer is wrong.",
+        "Score: 1\nIt is wrong, so the score should be 0.",
+        "Score: 1\nIt is wrong. 0/10",
+        "Score: 1\nVerdict: 0",
+        "1\nOn a scale of 1 to 10, it is the worst.",
+        "Final score: 1\nFinal score: 0",
+        "Score (1-10): 1",
+        "Score (out of 10): 1",
+        "Score from 0 (best) to 1 (worst): 1",
+        "Score (0-1)",
+        "Rating: [[0]]\nRating: [[1]]",
+        "The answer ends with [[1]]",
+        "The answer ends with [RESULT] 1",
+        "The answer holds <score>1</score>",
+        "<score>0</score><score>1</score>",
+        "<confidence>1</confidence>",
         "Score:\n0\nScore: 1",
         "It is wrong.\n0\nScore: 1",
         '{"score": 1, "out_of": 10}',
@@ -127,6 +166,54 @@ def test_unreadable_replies(reply):
 def test_the_scale_is_mapped(reply, value):
     score = judged(reply, scale=(1, 5))
     assert (score, score.unreadable) == (value or 0, value is None)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("Rating: [[4]]", "It is close. Rating: [[4]]", "[[4]]", "It is close.\n\n[[4]]"),
+        *("[RESULT] 4", "Feedback: It misses 1 point. [RESULT] 4", "<score>4</score>"),
+        *("<reason>Close</reason><score>\n4\n</score>", "<score>4</score>\n<reason>Close</reason>"),
+        *("Score (1-5): 4", "Rating [1 to 5]: 4", "Score (out of 5): 4", "Score（1-5）：4"),
+        *("Score: 1? No.\n</think>\n\n4", "<thinking>Score: 1</thinking>4"),
+    ],
+)
+def test_the_forms_that_other_tools_ask_for(reply):
+    score = judged(reply, scale=(1, 5))
+    assert (score, score.unreadable) == (0.75, False)
+
+
+@pytest.mark.parametrize("reply", [AgentRun("Score: 1", error=CutOff("Cut off.")), "<think>1"])
+def test_a_reply_that_was_cut_off_is_unreadable(reply):
+    score = judged(reply)
+    assert (score, score.unreadable) == (0, True)
+    assert "cut off" in score.reason.lower()
+    assert "1" in score.reply
+
+
+def test_the_stored_reply_keeps_the_reasoning():
+    text = "<think>Hm.</think>\n1"
+    for reply in (text, AgentRun(text), [{"role": "assistant", "content": text}]):
+        assert (judged(reply), judged(reply).reply) == (1, text)
+
+
+FORMS = ["{}", "Score: {}", "Rating: [[{}]]", "[RESULT] {}", "<score>{}</score>", "{} - so so"]
+
+
+@given(st.permutations(range(6)), st.sampled_from(FORMS), st.sampled_from(FORMS))
+def test_two_scores_that_disagree_are_unreadable(numbers, first, last):
+    reply = f"{first.format(numbers[0])}\nIt is close.\n{last.format(numbers[1])}"
+    assert judged(reply, scale=(0, 5)).unreadable
+
+
+@pytest.mark.parametrize(
+    "piece", ["1", "1\n", "1. ", ". ", " ", "- ", "#", "<score>", "score ", "."]
+)
+@pytest.mark.parametrize("opening", ["", "Score: 1\nWhy? "])
+def test_time_is_linear(opening, piece):
+    began = time.process_time()
+    judged(opening + piece * 30_000 + "x")
+    assert time.process_time() - began < 3
 
 
 def test_structured_replies_and_reasons():

@@ -1,0 +1,88 @@
+"""Put a prompt to a judge, count its tokens, and turn its reply into a Score."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytest_evals.results.secrets import shortened
+from pytest_evals.scoring.awaiting import Calls
+from pytest_evals.scoring.builtin import as_run
+from pytest_evals.scoring.replies import Scale, read_reason, read_score
+from pytest_evals.scoring.score import Score, ScorerError, shown
+from pytest_evals.scoring.values import as_data, text_of
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.run import AgentRun
+    from pytest_evals.agents.targets import Target
+
+
+class _Reply(NamedTuple):
+    run: "AgentRun"
+    # What the judge returned, before any reasoning was taken out of it.
+    returned: Any
+
+
+def ask_judge(judge: "Target", prompt: str, scale: Scale) -> Calls:
+    from pytest_evals.agents.recording import record_judgement
+
+    reply = yield _call(judge, prompt)
+    run = reply.run
+    is_counted = record_judgement(run.usage)
+    if run.error is not None and not run.was_cut_off:
+        raise ScorerError(f"The judge reported an error: {run.error}")
+    answer = as_data(run.output)
+    # A reply that was cut off may have been about to take its score back.
+    value = None if run.was_cut_off else read_score(answer, scale)
+    if run.was_cut_off:
+        reason = f"unreadable reply. {run.error}"
+    elif value is None:
+        wanted = f"one score from {scale[0]} to {scale[1]}"
+        reason = f"unreadable reply, not {wanted}: {shown(_as_stored(run.output))}"
+    else:
+        reason = shortened(read_reason(answer), 1000)
+    raw = _with_reasoning(reply)
+    score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
+    score.is_counted = is_counted
+    return score
+
+
+def _call(judge: "Target", prompt: str) -> _Reply | Awaitable[_Reply]:
+    """Each call is recorded apart from the others, so that none loses its tokens."""
+    from pytest_evals.agents.recording import Recording
+
+    recording = Recording()
+
+    def read(returned: Any) -> _Reply:
+        return _Reply(recording.merged(as_run(returned), returned), returned)
+
+    async def finish(returned: Any) -> _Reply:
+        with recording.aside():
+            while isinstance(returned, Awaitable):
+                returned = await returned
+        return read(returned)
+
+    with recording.aside():
+        returned = judge.call(prompt)
+    return finish(returned) if isinstance(returned, Awaitable) else read(returned)
+
+
+def _with_reasoning(reply: _Reply) -> str:
+    """The reply to store. A judge has no trace, so this is the only record of its reasoning."""
+    if type(reply.returned) is str:
+        return reply.returned
+    answer = _as_stored(reply.run.output)
+    for step in reply.run.steps[-1:]:
+        content = step.get("content")
+        if step["type"] == "reasoning":
+            return f"<think>{content}</think>\n{answer}"
+        if step["type"] == "model" and isinstance(content, str) and content.endswith(answer):
+            return content
+    return answer
+
+
+def _as_stored(answer: Any) -> str:
+    import json
+
+    if type(answer) is str:
+        return answer
+    data = as_data(answer)
+    return json.dumps(data, ensure_ascii=False) if isinstance(data, dict | list) else text_of(data)
