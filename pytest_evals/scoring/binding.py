@@ -9,7 +9,7 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer as BoundScorer
-from pytest_evals.scoring.builtin import Scorer
+from pytest_evals.scoring.builtin import Scorer, answer_of
 from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.score import shown
 
@@ -66,7 +66,7 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     is_usual = tuple(positional) == ("output", "expected") and not keywords
 
     def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
-        output = run if wants_run else run.output
+        output = run if wants_run else answer_of(run)
         if is_usual:
             returned = scorer(output, expected)
         else:

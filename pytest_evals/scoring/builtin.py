@@ -37,7 +37,11 @@ class Scorer:
         self, output: Any, expected: Any = None, *, input: Any = None, case: Any = None
     ) -> Any:
         """Score an answer, or anything that a target may return. Await it if it is async."""
-        return self.bound.call(as_run(output), expected, input, case)
+        run = as_run(output)
+        if run.error is not None and not self.wants_run:
+            # In an eval this is an errored case, whose partial answer no scorer sees.
+            raise ScorerError(f"This run has no whole answer to score. {run.error}")
+        return self.bound.call(run, expected, input, case)
 
     def __repr__(self) -> str:
         try:
@@ -46,9 +50,23 @@ class Scorer:
             return f"<scorer declared wrongly: {error}>"
 
 
+class _Answer(str):
+    """Text whose reasoning has been taken out already, so that all of it is the answer."""
+
+
+def answer_of(run: "AgentRun") -> Any:
+    """The run's output, for a user's scorer, which may well pass it on to a built-in one."""
+    from pytest_evals.agents.results import read_result
+
+    would_lose_more = type(run.output) is str and read_result(run.output) is not None
+    return _Answer(run.output) if would_lose_more else run.output
+
+
 def as_run(value: Any) -> "AgentRun":
     from pytest_evals.agents.results import plain_run, read_result
 
+    if isinstance(value, _Answer):
+        return plain_run(str(value))
     return read_result(value) or plain_run(value)
 
 

@@ -7,8 +7,9 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.occurrences import find_whole
+from pytest_evals.scoring.references import one_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_text, folded, one_reference, text_to_compare
+from pytest_evals.scoring.values import as_text, folded, text_to_compare
 
 # Soft hyphens, zero-width characters and marks of direction.
 _INVISIBLE = "[\u00ad\u200b-\u200f\u2060\ufeff]"
@@ -45,7 +46,7 @@ def _find(needle: str, output: Any, *, as_word: bool) -> float:
     needle = folded(needle)
     found = find_whole(needle, folded(text_to_compare(output, needle)), as_word=as_word)
     if found is False and not isinstance(output, str) and needle in folded(as_text(output)):
-        return Score(0, f"{shown(needle)} occurs only in a key; to find a key, quote it")
+        return Score(0, f'{shown(needle)} occurs only in a key; to find one, write "key":')
     return found
 
 

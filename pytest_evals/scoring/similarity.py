@@ -18,8 +18,9 @@ from pytest_evals.scoring.builtin import (
     require_reference,
 )
 from pytest_evals.scoring.describing import describe_function
+from pytest_evals.scoring.references import reference_for_part_marks
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_data, as_text, one_reference
+from pytest_evals.scoring.values import as_data, text_to_compare
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
@@ -38,7 +39,7 @@ def token_f1(output: Any, expected: Any) -> float:
     that leaves nothing of either side, as with the choice "A", articles are words after all.
     Identical texts always score 1. Signs and decimal points are punctuation: "-1.5" is "15".
     """
-    got, wanted = as_text(output).lower(), one_reference(expected, output).lower()
+    got, wanted = map(str.lower, _texts(output, expected))
     if got.strip() == wanted.strip():
         return 1.0
     got, wanted = got.translate(_NO_PUNCTUATION), wanted.translate(_NO_PUNCTUATION)
@@ -48,6 +49,11 @@ def token_f1(output: Any, expected: Any) -> float:
     shared = _count_shared(got_words, wanted_words)
     # One division, where 2pr / (p + r) would round three times and miss a threshold.
     return 2 * shared / (len(got_words) + len(wanted_words)) if shared else 0.0
+
+
+def _texts(output: Any, expected: Any) -> tuple[str, str]:
+    reference = reference_for_part_marks(expected, output)
+    return text_to_compare(output, reference), reference
 
 
 def _words(text: str) -> list[str]:
@@ -80,7 +86,7 @@ def edit_similarity(output: Any, expected: Any) -> float:
     """
     from rapidfuzz.distance import Levenshtein
 
-    got, wanted = as_text(output).strip(), one_reference(expected, output).strip()
+    got, wanted = map(str.strip, _texts(output, expected))
     if got != wanted and len(got) * len(wanted) > _MOST_CHARACTER_PAIRS:
         raise ScorerError(
             f"Texts of {len(got):,} and {len(wanted):,} characters are too long for "
@@ -113,7 +119,7 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
 
 
 def _compare_embeddings(embed: Callable[[str], Any], output: Any, expected: Any) -> Calls:
-    got, wanted = as_text(output), one_reference(expected, output)
+    got, wanted = _texts(output, expected)
     if not wanted.strip():
         raise ScorerError("The reference is empty, so it has no meaning to compare. Fill it in.")
     if not got.strip():

@@ -9,9 +9,11 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe, digest
+from pytest_evals.scoring.formats import format_checker
 from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
+from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import SEVERAL_REFERENCES, as_data
+from pytest_evals.scoring.values import as_data
 
 
 @comparison
@@ -71,18 +73,6 @@ def _readings(value: Any) -> list[Any]:
         return [value]
 
 
-def json_reference(expected: Any) -> Any:
-    data = as_data(expected)
-    try:
-        return parse_json(data) if isinstance(data, str) else data
-    except NotJSON as error:
-        if data.lstrip().startswith(("{", "[", "```")):
-            raise ScorerError(
-                f"The reference {shown(data)} is not valid JSON ({error}). Fix it in the dataset."
-            ) from None
-        return data
-
-
 def canonical(data: Any) -> Hashable:
     """Equal for equal JSON values. Python's own == takes True for 1."""
     if isinstance(data, dict):
@@ -117,7 +107,7 @@ def json_schema(schema_or_model: Any) -> Scorer:
 
     Takes a JSON Schema, which needs the jsonschema library; a pydantic model, which validates by
     its own rules; or a dataclass, TypedDict or Struct. None, or text that is not JSON, scores 0
-    whatever the schema. `format` is not checked. A `$ref` to a URL is an error, never a download.
+    whatever the schema. `format` is checked too. A `$ref` to a URL is an error, never a download.
     """
     find_fault, description = _validator(schema_or_model)
 
@@ -176,7 +166,9 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
             f"json_schema: fix the schema at {error.json_path}: {error.message}."
         ) from None
     # The default registry downloads what a $ref points to.
-    validator = kind(as_data(schema), registry=referencing.Registry())
+    validator = kind(
+        as_data(schema), registry=referencing.Registry(), format_checker=format_checker()
+    )
 
     def find_fault(data: Any) -> str | None:
         try:

@@ -14,6 +14,7 @@ from pytest_evals.scoring.builtin import (
 )
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.references import python_literal
 from pytest_evals.scoring.score import shown
 from pytest_evals.scoring.structure import canonical, mismatch
 from pytest_evals.scoring.values import as_data, as_text, folded, nfc, text_of
@@ -47,6 +48,8 @@ def _data(value: Any, other: Any) -> Any:
 def _same(got: Any, wanted: Any) -> float:
     if isinstance(got, list | dict) or isinstance(wanted, list | dict):
         got, wanted = json_or_text(got), json_or_text(wanted)
+        if isinstance(wanted, str):
+            wanted = python_literal(wanted)
         return canonical(got) == canonical(wanted) or mismatch(got, wanted)
     if isinstance(got, bool) or isinstance(wanted, bool):
         return text_of(got).strip().lower() == text_of(wanted).strip().lower()

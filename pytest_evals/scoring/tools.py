@@ -8,14 +8,27 @@ from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.structure import canonical, json_reference
+from pytest_evals.scoring.structure import canonical
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
 
-_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input", "parameters")
-_OTHER_KEYS = frozenset({"name", "tool", "id", "call_id", "type", "result", "error"})
+_ARGUMENT_KEYS = (
+    "arguments",
+    "args",
+    "kwargs",
+    "input",
+    "parameters",
+    "input_parameters",
+    "inputParameters",
+)
+# These name a call, or tell of its outcome or its purpose, so they cannot be misspelt arguments.
+_OTHER_KEYS = frozenset(
+    {"name", "tool", "id", "call_id", "type"}
+    | {"result", "output", "error", "description", "reasoning"}
+)
 # Arguments that the reference leaves open, or that the run did not record.
 _UNSTATED = object()
 
@@ -60,12 +73,14 @@ def max_steps(n: int) -> Scorer:
     require_option(is_count(n), "max_steps", "n", n, "a whole number")
 
     def rule(run: "AgentRun", expected: Any) -> float:
-        if not run.steps and run.tools_used is None:
+        # A reasoning block is part of the turn that wrote it.
+        steps = [step for step in run.steps if step["type"] != "reasoning"]
+        if not steps and run.tools_used is None:
             raise ScorerError(
                 "This run has no steps to count. Return the agent's whole result, its list of "
                 "messages, or AgentRun(answer, steps=[...]), not the answer alone."
             )
-        count = max(len(run.steps), len(run.tools_used or ()))
+        count = max(len(steps), len(run.tools_used or ()))
         return bool(count <= n) or Score(0, f"{count} steps, more than {n}")
 
     return from_rule(rule, describe("max_steps", n), wants_run=True)
@@ -80,8 +95,8 @@ def tools_match(
     "exact" wants those calls, in order, and no others. "subsequence" wants them in order and
     "any" in any order; both allow other calls, so both pass an empty list. A call listed twice
     must be made twice. An entry is a name, which accepts any arguments, or a mapping with `name`
-    and `arguments` (or `args`, `kwargs`, `input`, `parameters`), compared as by `json_equals`.
-    It is an error if the run did not record the calls or arguments that are to be compared.
+    and `arguments` (or `args`, `kwargs`, `input`, `parameters`, `input_parameters`), compared as
+    by `json_equals`. It is an error if the run did not record what is to be compared.
     """
     valid = isinstance(order, str) and order in _FAULT_FINDERS
     require_option(valid, "tools_match", "order", order, '"exact", "subsequence" or "any"')
@@ -98,9 +113,15 @@ def tools_match(
 
 
 def _expected_calls(expected: Any, with_arguments: bool) -> list[_ToolCall]:
-    entries = json_reference(expected)
+    entries = _from_cell(expected)
     entries = entries if isinstance(entries, list) else [entries]
     return [_expected_call(entry, with_arguments) for entry in entries]
+
+
+def _from_cell(value: Any) -> Any:
+    """JSON is tried first, because Python reads some of its escapes differently."""
+    data = json_or_text(value)
+    return json_reference(python_literal(data)) if isinstance(data, str) else data
 
 
 def _expected_call(entry: Any, with_arguments: bool) -> _ToolCall:
@@ -117,7 +138,7 @@ def _expected_call(entry: Any, with_arguments: bool) -> _ToolCall:
         return _ToolCall(name)
     for key in _ARGUMENT_KEYS:
         if fields.get(key) is not None:
-            return _ToolCall(name, canonical(json_reference(fields[key])))
+            return _ToolCall(name, canonical(_from_cell(fields[key])))
     if unknown := sorted(fields.keys() - _OTHER_KEYS - set(_ARGUMENT_KEYS)):
         raise ScorerError(
             f"The expected call of {name} has the key {shown(unknown[0])}, which would be "

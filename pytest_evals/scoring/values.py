@@ -9,10 +9,6 @@ from unicodedata import normalize
 from pytest_evals.limits import MAX_DEPTH
 from pytest_evals.scoring.score import ScorerError, shown
 
-SEVERAL_REFERENCES = (
-    "The reference is a list. If it holds several right answers, wrap the scorer in best_of(...)."
-)
-
 
 def nfc(text: str) -> str:
     if text.isascii():
@@ -36,9 +32,9 @@ def as_text(value: Any) -> str:
 def text_to_compare(output: Any, reference: str = "") -> str:
     """The output as text, without the keys of a structure, which are no part of its answer.
 
-    A reference with a double quote in it may be spelt like JSON, so against one the keys stay.
+    Against a reference that is spelt like JSON, as `"city":` is, the keys stay.
     """
-    if type(output) is str or '"' in reference:
+    if type(output) is str or re.search(r'"\s*:', reference):
         return as_text(output)
     return text_of(_without_keys(as_data(output)))
 
@@ -143,13 +139,3 @@ def _field_names(record: Any) -> list[str]:
         f"Cannot score {shown(record)}: it is neither text nor data. Give text, a number, "
         "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
     )
-
-
-def one_reference(expected: Any, output: Any = None) -> str:
-    """A reference as text. A list is refused, unless it is to be compared with a list."""
-    if type(expected) is str:
-        return nfc(expected)
-    data = as_data(expected)
-    if isinstance(data, list) and not isinstance(as_data(output), list):
-        raise ScorerError(SEVERAL_REFERENCES)
-    return text_of(data)

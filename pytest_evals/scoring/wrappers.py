@@ -10,22 +10,25 @@ from pytest_evals.scoring.binding import bind_unnamed
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import Scorer, factory, require_reference
 from pytest_evals.scoring.describing import describe
+from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, score_value, shown
-from pytest_evals.scoring.structure import json_reference
 from pytest_evals.scoring.text import compile_pattern, flags_of
 from pytest_evals.scoring.values import as_text
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
 
+# Text that starts like this is a list or a broken one, which "[citation needed]" is not.
+_OPENS_A_LIST = r"""\s*\[\s*(?:["'{\]]|np\.|array\(|(?:true|false)[,\]]|[-\d].*\]\s*\Z)"""
+
 
 @factory("token_f1")
 def best_of(scorer: Callable[..., Any]) -> Scorer:
     """The best score over a list of references, with its reason.
 
-    References are tried in order, until one scores 1. A JSON array in text, as in a CSV cell, is
-    a list; any other value is one reference. An empty list is an error. A judge's tokens are
-    summed, and a score below 1 is marked unreadable if any of its replies was.
+    References are tried in order, until one scores 1. A list in text, as JSON or as pandas saves
+    it, is a list; any other value is one reference. An empty list is an error. A judge's tokens
+    are summed, and a score below 1 is marked unreadable if any of its replies was.
     """
 
     def bind() -> BoundScorer:
@@ -42,8 +45,11 @@ def best_of(scorer: Callable[..., Any]) -> Scorer:
 
 
 def _references(expected: Any) -> list[Any]:
-    if isinstance(expected, str) and re.match(r"""\s*\[\s*(?:["'{\]]|[-\d].*\]\s*\Z)""", expected):
-        expected = json_reference(expected)
+    if isinstance(expected, str):
+        if re.match(_OPENS_A_LIST, expected):
+            expected = json_reference(expected)
+        elif isinstance(items := python_literal(expected), list):
+            expected = items
     elif hasattr(expected, "tolist"):
         expected = expected.tolist()
     elif isinstance(expected, set | frozenset):

@@ -176,7 +176,7 @@ def test_best_of(references):
     assert best_of(exact_match)("a", references) is False
 
 
-@pytest.mark.parametrize("references", [None, [], "[]", [None], "['x', 'ab']"])
+@pytest.mark.parametrize("references", [None, [], "[]", [None], "['x', 'ab"])
 def test_best_of_without_references_is_an_error(references):
     with pytest.raises(ScorerError):
         best_of(exact_match)("ab", references)

@@ -185,3 +185,27 @@ def test_a_remote_ref_is_not_fetched():
             scorer({})
         server.shutdown()
     assert requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "valid"),
+    [
+        ("date", "2024-02-29"),
+        ("date-time", "2024-02-29T10:00:00Z"),
+        ("time", "10:00:00Z"),
+        ("duration", "P1Y2M3DT4H"),
+        ("duration", "PT5M"),
+        ("email", "kim@a.example"),
+        ("uri", "https://a.example/x?y=%20"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000"),
+    ],
+)
+def test_json_schema_checks_formats(name, valid):
+    scorer = json_schema({"items": {"format": name}})
+    assert [scorer([value]) for value in (valid, None, "next Friday")] == [1, 1, 0]
+
+
+def test_a_format_that_cannot_be_checked_is_an_error(monkeypatch):
+    monkeypatch.setattr("jsonschema.FormatChecker.checkers", {})
+    with pytest.raises(ScorerError, match="format-nongpl"):
+        json_schema({"items": {"format": "hostname"}})(["not a host"])
