@@ -1,43 +1,102 @@
 """Scorers from the autoevals library, recognised without importing it."""
 
 import sys
+from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from pytest_evals.agents.shapes import has, packages
 from pytest_evals.errors import DeclarationError
+from pytest_evals.scoring.autoevals_templates import require_values, tags_of
+from pytest_evals.scoring.autoevals_tokens import TokenCounter
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import is_missing, require_reference
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
+from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.references import json_reference
 from pytest_evals.scoring.score import Score, ScorerError
 from pytest_evals.scoring.values import as_data
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun
 
-# What its scorers read besides the input, the output and the reference.
+# What its scorers read besides the input, the output, the reference and their template's tags.
 _EXTRA_FIELDS = ("context", "criteria", "instructions", "language")
+_SUPPLIED = ("output", "expected", "input")
+# A subclass that has one of these of its own may fill in the template by itself.
+_STEPS = ("eval", "_run_eval_sync", "_request_args", "_build_args", "_render_messages")
 
 
-def is_scorer(scorer: Any) -> bool:
-    return has(scorer, "eval", "eval_async", "_run_eval_sync")
+def is_scorer(declared: Any) -> bool:
+    return has(_unwrapped(declared), "eval", "eval_async", "_run_eval_sync")
 
 
 def bind(declared: Any) -> BoundScorer:
-    scorer = _instance_of(declared) if isinstance(declared, type) else declared
-    fixed = scorer._partial_args() if has(scorer, "_partial_args") else {}
-    readable = [name for name in _EXTRA_FIELDS if name not in fixed]
-    is_async = _has_async_client(scorer)
-    evaluate = scorer.eval_async if is_async else scorer.eval
+    adapter = _Adapter(declared)
+    return BoundScorer(
+        adapter.call,
+        _description(adapter.scorer, adapter.options),
+        is_async=adapter.is_async,
+        needs_expected="expected" in adapter.needed,
+        fields=tuple(sorted(adapter.needed.difference(_SUPPLIED))),
+    )
 
-    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
-        extras = {name: case[name] for name in readable if case is not None and name in case}
-        if input is not None:
-            extras["input"] = input
-        # It calls str() on what it gets, which must be neither None nor an object.
-        output = "" if run.output is None else as_data(run.output)
-        return drive(converted(evaluate(output, as_data(expected), **extras)))
 
-    return BoundScorer(call, _description(scorer, fixed), is_async=is_async)
+class _Adapter:
+    """Calls an autoevals scorer with all that it reads of a case, or refuses the case."""
+
+    def __init__(self, declared: Any) -> None:
+        scorer = _unwrapped(declared)
+        self.scorer = scorer = _instance_of(scorer) if isinstance(scorer, type) else scorer
+        self.is_async = _has_async_client(scorer) or _method_name(declared) == "eval_async"
+        is_judge = _is_a(scorer, "OpenAILLMScorer")
+        self._counter = TokenCounter(scorer, self.is_async) if is_judge else None
+
+        # What the user has fixed for every case. autoevals passes on all but the keywords itself.
+        self._keywords = declared.keywords if isinstance(declared, partial) else {}
+        own_options = scorer._partial_args() if has(scorer, "_partial_args") else {}
+        self.options = own_options | self._keywords
+        self._fixed = self.options | getattr(scorer, "render_args", {})
+
+        tags = tags_of(scorer)
+        self._in_template = {tag.field for tag in tags}
+        self._readable = {*_EXTRA_FIELDS, *self._in_template} - {*_SUPPLIED, *self._fixed}
+        self._checked = tags if _is_stock(scorer) else []
+        # What no case can do without, so that its lack is found before any target is paid for.
+        self.needed = {tag.field for tag in self._checked if tag.is_printed and not tag.sections}
+        if _is_a(scorer, "ExactMatch", "JSONDiff"):
+            self.needed.add("expected")  # They would compare the output with None.
+        self.needed -= self._fixed.keys()
+
+    def call(self, run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+        if "expected" in self.needed:
+            require_reference(expected, self.scorer._name())
+        values = self._values(run, expected, input, case)
+        require_values(self.scorer._name(), self._checked, self._fixed | values)
+        return drive(converted(self._evaluate(**values)), self.is_async)
+
+    def _values(self, run: "AgentRun", expected: Any, input: Any, case: Any) -> dict[str, Any]:
+        given = {name: case[name] for name in self._readable if case is not None and name in case}
+        given |= {"input": input, "expected": expected}
+        values = {name: value for name, value in given.items() if not is_missing(value)}
+        values["output"] = "" if run.output is None else run.output
+        # It calls str() on these, and the repr of an object is never scored.
+        for name in values.keys() & {"output", "expected", *self._in_template}:
+            values[name] = as_data(values[name])
+        return self._keywords | values
+
+    def _evaluate(self, /, output: Any, expected: Any = None, **values: Any) -> Any:
+        scorer = self._counter.counting_judge() if self._counter else self.scorer
+        if _is_a(scorer, "ValidJSON"):
+            # It takes its second argument for the schema, and ignores the one it was made with.
+            schema = self.options.get("schema", scorer.schema)
+            return scorer._run_eval_sync(output, schema)
+        if _is_a(scorer, "ListContains"):
+            # It would take text, such as a table's cell, for a list of characters.
+            output, expected = _as_list(json_or_text(output)), _as_list(json_reference(expected))
+        evaluate = scorer.eval_async if self.is_async else scorer.eval
+        return evaluate(output, expected, **values)
 
 
 def converted(returned: Any) -> Calls:
@@ -50,6 +109,37 @@ def converted(returned: Any) -> Calls:
     if result.score is None:
         raise ScorerError(f"{result.name} skipped this case, so it has no score.")
     return Score(result.score, (result.metadata or {}).get("rationale"))
+
+
+def _unwrapped(declared: Any) -> Any:
+    """The scorer itself, for `scorer.eval` and for `functools.partial(scorer, criteria=...)`."""
+    if isinstance(declared, partial):
+        # With these, it is a call that makes a scorer or gives it its output.
+        if declared.args or isinstance(declared.func, type):
+            return declared
+        declared = declared.func
+    return declared.__self__ if _method_name(declared) in ("eval", "eval_async") else declared
+
+
+def _method_name(declared: Any) -> str | None:
+    function = declared.func if isinstance(declared, partial) else declared
+    return getattr(function, "__name__", None) if isinstance(function, MethodType) else None
+
+
+def _is_a(scorer: Any, *names: str) -> bool:
+    return any(_is_theirs(base) and base.__name__ in names for base in type(scorer).__mro__)
+
+
+def _is_stock(scorer: Any) -> bool:
+    return all(_is_theirs(getattr(scorer, step, None)) for step in _STEPS)
+
+
+def _is_theirs(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("autoevals.")
+
+
+def _as_list(data: Any) -> Any:
+    return [data] if isinstance(data, str) else data
 
 
 def _instance_of(cls: type) -> Any:

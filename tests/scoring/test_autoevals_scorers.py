@@ -1,14 +1,14 @@
 import asyncio
 import contextvars
-import json
-import threading
+import functools
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import autoevals
 import openai
 import pytest
+from mock_llm import DUMMY_KEY, MockLLM, tokens
 
+from pytest_evals import Eval, Usage
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scorers import best_of
@@ -16,39 +16,32 @@ from pytest_evals.scoring.binding import bind
 from pytest_evals.scoring.score import ScorerError
 
 
-class Classifier(BaseHTTPRequestHandler):
-    """Replies as autoevals wants a model to: with a call of its `select_choice` tool."""
+class Classifier(MockLLM):
+    """Fills in autoevals' `select_choice` tool, and gives the prompt as its reason."""
 
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        prompt = request["messages"][0]["content"]
-        choice = "Y" if "criterion" in prompt.lower() else "B"
-        arguments = json.dumps({"choice": choice, "reasons": prompt})
-        call = {"id": "1", "type": "function"}
-        call["function"] = {"name": "select_choice", "arguments": arguments}
-        message = {"role": "assistant", "tool_calls": [call]}
-        body = json.dumps({"choices": [{"index": 0, "message": message}]}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
+    def _turn(self, request, question, results):
+        choice = "B" if "(B)" in question else "Y"
+        turn = super()._turn(request, question, results)
+        return turn._replace(arguments={"choice": choice, "reasons": question})
 
 
 @pytest.fixture
-def connection(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Classifier) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
+def server(monkeypatch):
+    with Classifier() as server:
         # Should a client be lost, autoevals' fallback must stay on this server too.
-        monkeypatch.setenv("OPENAI_BASE_URL", url)
-        for key in ("OPENAI_API_KEY", "BRAINTRUST_API_KEY"):
-            monkeypatch.delenv(key, raising=False)
-        yield {"base_url": url, "api_key": "dummy", "max_retries": 0}
-        server.shutdown()
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("BRAINTRUST_API_KEY", raising=False)
+        yield server
+
+
+@pytest.fixture
+def connection(server):
+    return {"base_url": f"{server.url}/v1", "api_key": DUMMY_KEY, "max_retries": 0}
+
+
+def classifier(template, **options):
+    return autoevals.LLMClassifier("Policy", template, {"Y": 1, "N": 0}, model="mock", **options)
 
 
 def score(scorer, output, expected, input=None, case=None):
@@ -103,6 +96,113 @@ def test_a_client_from_init_and_a_field_from_the_case(connection, client):
     result = contextvars.copy_context().run(run)
     assert result == 1
     assert "Names a city" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("template", "case", "sent"),
+    [
+        ("{{policy}} {{output}}", {"policy": "30 days"}, "30 days A"),
+        ("{{{ order.lines.0 }}}", {"order": {"lines": ["socks"]}}, "socks"),
+        ("{{count}}", {"count": 0}, "0"),
+        ("{{#docs}}{{text}};{{/docs}}", {"docs": [{"text": "a"}, {"text": "b"}]}, "a;b;"),
+        ("Go{{#note}} {{note}}{{/note}}{{#expected}} {{expected}}{{/expected}}.", {}, "Go."),
+    ],
+)
+def test_a_template_is_filled_in_from_the_case(server, template, case, sent):
+    assert score(classifier(template), "A", None, "Q", case).reason.startswith(sent)
+
+
+@pytest.mark.parametrize(
+    ("make", "case", "lacking"),
+    [
+        *(
+            (lambda: classifier("{{policy}}"), case, "policy")
+            for case in (None, {}, {"policy": None}, {"policy": " "}, {"policy": float("nan")})
+        ),
+        (lambda: classifier("{{order.total}}"), {"order": {}}, "order.total"),
+        (lambda: classifier("{{#docs}}{{txt}}{{/docs}}"), {"docs": [{"text": "a"}]}, "txt"),
+        (lambda: autoevals.ClosedQA, {}, "criteria"),
+        (lambda: autoevals.ClosedQA().eval, {}, "criteria"),
+        (lambda: autoevals.Factuality, {}, "reference"),
+        (lambda: autoevals.ExactMatch, {}, "reference"),
+    ],
+)
+def test_a_blank_is_never_sent(server, make, case, lacking):
+    with pytest.raises(ScorerError, match=lacking):
+        score(make(), "None", None, "Q", case)
+    assert not server.requests
+
+
+def test_what_every_case_needs_is_known_before_the_run():
+    bound = bind("s", classifier("{{input}} {{policy.text}} {{expected}} {{#note}}!{{/note}}"))
+    assert (bound.fields, bound.needs_expected) == (("policy",), True)
+
+
+def test_a_value_may_be_fixed_for_every_case(server):
+    class OwnCriteria(autoevals.LLMClassifier):
+        def _run_eval_sync(self, output, expected, **values):
+            return super()._run_eval_sync(output, expected, criteria="Is kind")
+
+    for scorer in (
+        autoevals.ClosedQA.partial(criteria="Is kind"),
+        functools.partial(autoevals.ClosedQA(), criteria="Is kind"),
+        classifier("{{criteria}}", criteria="Is kind"),
+        OwnCriteria("Own", "{{criteria}}", {"Y": 1}),
+    ):
+        assert "Is kind" in score(scorer, "A", None, "Q", {}).reason
+        assert bind("s", scorer).fields == ()
+
+
+@pytest.mark.parametrize("reference", [{"type": "array"}, {}, "Paris", None])
+def test_a_reference_is_never_a_schema(reference):
+    for scorer in (autoevals.ValidJSON, autoevals.ValidJSON().eval):
+        assert [score(scorer, text, reference) for text in ('{"a": 1}', "3", "{")] == [1, 0, 0]
+    schema = {"required": ["b"]}
+    for scorer in (autoevals.ValidJSON(schema), autoevals.ValidJSON.partial(schema=schema)):
+        assert [score(scorer, text, reference) for text in ('{"a": 1}', '{"b": 1}')] == [0, 1]
+
+
+def test_list_contains_gets_lists_and_not_characters():
+    assert score(autoevals.ListContains, '["ab", "cd"]', "['cd', 'ab']") == 1
+    assert score(autoevals.ListContains, "ab", "ba") == 0
+
+
+@pytest.mark.parametrize("model", ["mock", "gpt-5-mock"], ids=["chat", "responses"])
+@pytest.mark.parametrize("client", [openai.OpenAI, openai.AsyncOpenAI, None])
+@pytest.mark.parametrize("through_init", [False, True])
+def test_its_tokens_are_counted_for_each_case(connection, tmp_path, model, client, through_init):
+    given = client and client(**connection)
+
+    class Facts(Eval):
+        class Meta:
+            dataset = [{"input": f"case {number}", "answer": "x"} for number in range(3)]
+            target, expected_field, concurrency = str.upper, "answer", 3
+            scorers = {"facts": autoevals.Factuality(model, client=None if through_init else given)}
+
+    def run():
+        if through_init:
+            autoevals.init(given)
+        return Facts.evaluate(eval_dir=tmp_path)
+
+    cases = contextvars.copy_context().run(run).cases
+    assert [case.scores for case in cases] == [{"facts": 0.6}] * 3
+    assert [case.judge_usage for case in cases] == [Usage(*tokens(n, 0)) for n in range(3)]
+
+
+def test_a_client_with_its_own_function_keeps_it(connection, tmp_path):
+    sdk_client = openai.OpenAI(**connection)
+    client = autoevals.oai.LLMClient(sdk_client)
+    client.complete = lambda **request: sdk_client.chat.completions.create(
+        **request | {"messages": [{"role": "user", "content": "case 5"}]}
+    )
+
+    class Policy(Eval):
+        class Meta:
+            dataset, target = [{"input": "Q"}], str.upper
+            scorers = {"policy": classifier("{{output}}", client=client)}
+
+    [case] = Policy.evaluate(eval_dir=tmp_path).cases
+    assert case.judge_usage == Usage(*tokens(5, 0))
 
 
 def test_a_skipped_score_is_an_error():
