@@ -1,7 +1,12 @@
 import json
+import re
 
 import pytest
-from doc_blocks import blocks
+from doc_blocks import ROOT, blocks
+
+from pytest_evals import contains, contains_word, exact_match, extract
+
+PAGE = (ROOT / "docs" / "scorers.md").read_text(encoding="utf-8")
 
 READS_THE_PROMPT = """
 import re
@@ -47,3 +52,24 @@ def test_checking_a_judge(pytester, run_example, model, exit_code, pass_rate, ka
     code, result = run_example("judge_evals.py")
     assert (code, result["pass_rate"]) == (exit_code, pass_rate)
     assert result["metrics"]["cohen_kappa"] == pytest.approx(kappa)
+
+
+@pytest.mark.parametrize(
+    ("output", "score"),
+    [
+        *((text, 1) for text in ("Answer: C", "Answer: **C**", "**Answer**: (C)", "Answer:\nC.")),
+        *((text, 0) for text in ("Answer: Cannot be determined", "Answer: B", "C")),
+    ],
+)
+def test_the_pattern_for_a_choice(output, score):
+    [pattern] = re.findall(r'`extract\(r"(.*?)", exact_match\)`', PAGE)
+    assert extract(pattern, exact_match)(output, "C") == score
+
+
+def test_the_table_of_texts_that_are_found():
+    rows = re.findall(r"^\| `(.+?)` \| (.+) \| ([01]) \| ([01]) \|$", PAGE, re.MULTILINE)
+    assert len(rows) == 7
+    for reference, outputs, as_word, anywhere in rows:
+        for output in re.findall("`(.+?)`", outputs):
+            assert contains_word(output, reference) == int(as_word)
+            assert contains(output, reference) == int(anywhere)
