@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 _CODE = "(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|CHF)"
 _RUPEES = "(?<![A-Za-z])Rs"
 _GROUPED = r"[1-9]\d{0,2} (?: [,\u2009\u202f] \d{3} (?!\d) )++ (?:\.\d++)?"
+_PLAIN_DIGITS = str.maketrans("−", "-", ",\u2009\u202f")
 _TIMES = r"(?:[×x*·⋅]|\\times|\\cdot)"
 # The power of ten that a word after a number stands for.
 _SCALES = {
@@ -60,7 +61,7 @@ _NUMBER = rf"""
     )?
     (?P<scales>
         (?: (?:[ -]|[ ]?\\text\{{[ ]?)? {_SCALE_WORD}s?\b | [万萬亿億] ){{1,3}}
-        # Without a currency, 5m is a length and 300K a temperature.
+        # Without a currency, 5m is a length, and 300K may be a temperature.
       | (?: k | [ ]?bn | (?(money)[KMBmb]|(?!)) ) \b
     )?
 """
@@ -72,20 +73,24 @@ _UNIT = r"""(?x:
 # LaTeX commands that only lay out a number, or lead up to it.
 _LAYOUT = r"""(?:
     boxed | fbox | mbox | text[a-z]* | math[a-z]+ | bf | rm | displaystyle | [Ll]arge | q?quad
-  | left | right | approx | sim | to | [Rr]ightarrow | Longrightarrow | implies | therefore
+  | approx | sim | to | [Rr]ightarrow | Longrightarrow | implies | therefore
   | circ | degree | euro | pounds | mu | Omega | begin | end | newline | n
 ) (?![A-Za-z])"""
 _COMMAND = rf"\\(?!{_LAYOUT})[A-Za-z]+"
+_GREEK = "[α-λν-ω]"  # Not μ, which starts a unit.
 # A letter on its own is a variable. After a number, some letters are units or words instead.
-_LEFT_OPERAND = r"(?: [\d)}%π] | (?<![\w'’</]) [a-z] )"
-_RIGHT_OPERAND = r"(?: [-−]?\\?[$€£¥₹]?\.?\d | [(π√] | (?![adghlmst])[a-z](?![\w'’.]) | [a-z]\^ )"
+_LEFT_OPERAND = rf"(?: [\d)}}%α-ω] | (?<![\w'’</]) (?:[a-z]|pi) | {_COMMAND} )"
+_RIGHT_OPERAND = rf"""(?:
+    [-−]?\\?[$€£¥₹]?\.?\d | [(√] | {_GREEK} | {_COMMAND} | (?:pi|sqrt)\b
+  | (?![adghlmst])[a-z](?![\w'’]|\.\w) | [a-z]\^
+)"""
 # These are also punctuation or Markdown, so they are operators only between operands.
 _WEAK_OPERATOR = r"(?: [-−–+/·] | \*\*? | [<>]=? | != )"
 _OPERATOR = r"[×÷⋅±^√∛≤≥≠]"
-_OPERATOR_WORD = r"(?: x | times | plus | minus | over | mod | (?:divided|multiplied)[ ]by )"
+_OPERATOR_WORD = r"(?: x | % | times | plus | minus | over | mod | (?:divided|multiplied)[ ]by )"
 _BEFORE_A_PIECE = rf"""
     (?:
-        (?: {_OPERATOR} | {_COMMAND} | \S[ ]\+[ ] | [A-Za-z]_ | [}}\]]\{{
+        (?: {_OPERATOR} | {_COMMAND} | \S[ ][+*][ ] | [A-Za-z][_/] | [}}\]]\{{
           | \b(?:sqrt|cbrt|sin|cos|tan|log|ln|exp|root[ ]of|[Mm]inus|[Nn]egative) ) [ ]?
       | {_LEFT_OPERAND} (?: {_WEAK_OPERATOR} | [ ]{_WEAK_OPERATOR}[ ] | [ ][-−–+/] | [-−–+/][ ] )
       | \d [ ] (?: {_OPERATOR_WORD} | out[ ]of ) [ ]
@@ -93,13 +98,14 @@ _BEFORE_A_PIECE = rf"""
       | [(\[] -?[\d./]+ , [ ]? (?:-?[\d./]+,[ ]?)*           # (3, 4)
       | \d (?: [,:'’_] | (?=\.\Z)\. | [万萬亿億] | [ ]{_SCALE_WORD}[ ](?:and[ ])? )
     )
-    [({{\[]* (?:\\?[$€£¥₹])? \Z
+    (?:[({{\[][ ]?)* (?:\\?[$€£¥₹])? \Z
 """
 _AFTER_A_PIECE = rf"""
-    [)}}]* [ ]? (?: (?!\^\{{?\\circ) {_OPERATOR} | \.?{_COMMAND} | π | (?:pi|sqrt|squared|cubed)\b )
+    [)}} ]* (?: (?!\^\{{?\\circ) {_OPERATOR} | \.?{_COMMAND} | {_GREEK}(?![α-ωά-ώ]) )
+  | [)}}]* [ ]? (?: (?:pi|sqrt|squared|cubed|[xyz])(?![\w-]) | \+[ ]?[A-Za-z] )
   | [)}}%]* (?: {_WEAK_OPERATOR} | [ ]{_WEAK_OPERATOR}[ ] | [ ][-−–+/] ) {_RIGHT_OPERAND}
   | [ ] {_OPERATOR_WORD} [ ] \d
-  | (?: (?![dghlmpst])[a-z] | x[yz] ) (?![A-Za-z]) | [ ]?[a-z]+\^ | \)?\( [\da-z]\b
+  | (?: (?![dghlmpst])[a-z] | x[yz] | [KMB] ) (?![A-Za-z]) | [ ]?[a-z]+\^ | \)?\( [\da-z]\b
   | [.,:'’_]\d | (?<=[万萬亿億])\d | (?:,[ ]?-?[\d./]+)+ [)\]]
 """
 # No operator and operand are longer, and the bound keeps the search from growing with the text.
@@ -137,7 +143,9 @@ class Number(NamedTuple):
         """Whether it is part of something larger, such as `√2`, `3 + 4`, `10-20` or `1,5`."""
         text, (start, end) = self.match.string, self.match.span()
         before = text[max(start - _LONGEST_CONTEXT, 0) : start]
-        if before and _compiled(_BEFORE_A_PIECE).search(before):
+        # Most answers follow one of these, which spares them the slow search.
+        starts_afresh = not before or before.endswith(("\n", ": ", "= ", "is "))
+        if not starts_afresh and _compiled(_BEFORE_A_PIECE).search(before):
             return True
         if _compiled(_AFTER_A_PIECE).match(text, end, end + _LONGEST_CONTEXT):
             return True
@@ -165,13 +173,15 @@ def _plainly_spelt(text: str) -> str:
         text = re.sub(r"(\d?) ?([¼-¾⅐-⅞])", _as_fraction, text).replace("⁄", "/")
     if "\\" in text or "{,}" in text:
         text = re.sub(r"(?<=\d)(?:(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))|\{,\})", ",", text)
-        text = re.sub(r"\\[,;:! ]", " ", text)
+        text = re.sub(r"\\[,;:! ]", " ", re.sub(r"\\(?:left|right)(?![a-z])", "", text))
         argument = r" ?(?:\{ ?(-?[\d.,]++) ?\}|(\d))"
         text = re.sub(rf"(?:(\w) ?)?\\[dtc]?frac{argument}{argument}(?!\d)", _from_frac, text)
     if "^" in text:
         text = re.sub(rf"(?<![A-Za-z\\])({_UNIT}\}}?)\^(?:\{{[-−]?\d\}}|[-−]?\d)", r"\1", text)
     # Spaces around an operator vary, and the patterns allow for one.
-    return re.sub(r"[ \t\u00a0]+", " ", text) if re.search(r"  |[\t\u00a0]", text) else text
+    if "  " in text or "\t" in text or "\u00a0" in text:
+        text = re.sub(r"[ \t\u00a0]+", " ", text)
+    return text
 
 
 def _as_power(superscript: re.Match[str]) -> str:
@@ -191,7 +201,7 @@ def _from_frac(match: re.Match[str]) -> str:
 def _decimal(digits: str) -> "Decimal":
     from decimal import Decimal
 
-    return Decimal(digits.translate(str.maketrans("−", "-", ",\u2009\u202f")), arithmetic())
+    return Decimal(digits.translate(_PLAIN_DIGITS), arithmetic())
 
 
 @cache

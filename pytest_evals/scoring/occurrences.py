@@ -59,6 +59,10 @@ def find_whole(needle: str, text: str, *, as_word: bool) -> float:
     if needle not in text:
         return False
     has_digits = re.search(r"\d", needle) is not None
+    # No number holds a line break, so the lines before and after the occurrences can be skipped.
+    first = text.rfind("\n", 0, text.find(needle)) + 1
+    last = text.find("\n", text.rfind(needle) + len(needle))
+    text = text[first:] if last < 0 else text[first:last]
     inside_numbers, before_zeros = _cuts_in_numbers(text if has_digits else "")
     is_negative = re.match(r"[-−–][$€£¥₹]?\.?\d", needle) is not None
     for start in _starts(needle, text):

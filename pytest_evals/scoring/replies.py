@@ -96,13 +96,18 @@ def _sentences(text: str) -> list[str]:
     for raw in re.sub(_MARK, r"\nScore: \2\n", text).splitlines():
         if not (line := _plain(re.sub(r"^```[a-z]*$", "", raw))):
             continue
-        is_unfinished = sentences and not re.search(r"[.!。][\"'”’) ]*$", sentences[-1][-5:])
-        if is_unfinished and re.fullmatch(rf"{_SCORE}\.?", line):
+        if sentences and re.fullmatch(rf"{_SCORE}\.?", line) and not _is_finished(sentences[-1]):
             # A number on its own goes on from a line such as "Score" or "Flaws:".
             line = f"{sentences.pop().rstrip(': ')[:200]}: {line}"
         # Neither "1. First" nor "See p. 1" is two sentences.
         sentences += re.split(r"(?:(?<=[.!?])|(?<=[.!?][\"'”’)]))(?<!^\d\.) (?![-.\d]+$)", line)
     return sentences
+
+
+def _is_finished(sentence: str) -> bool:
+    return bool(
+        re.search(r"[.!。][\"'”’) ]*$", sentence[-5:]) or re.fullmatch(_STATEMENT, sentence)
+    )
 
 
 def _plain(line: str) -> str:
@@ -143,6 +148,8 @@ def _leading_score(statement: re.Match[str], later: list[str], scale: Scale) -> 
     may_start_a_list = not statement["label"] and statement[0].endswith(".")
     if may_start_a_list or re.match(_RETRACTION, later[0]) or _names_a_scale(later):
         return None
+    if re.fullmatch(rf"(?i){_LABEL}:?", later[-1]):
+        return None  # It stops where another score was to come.
     value = _value(statement, scale)
     rivals = _claims([statement[0], *later], scale) | _mentions(later, scale)
     return None if rivals - {value} else value

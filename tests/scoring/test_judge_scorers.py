@@ -127,6 +127,8 @@ def test_readable_replies(reply, value):
         "Score (out of 10): 1",
         "Score from 0 (best) to 1 (worst): 1",
         "Score (0-1)",
+        "1\n0.5\nScore: 0",
+        "Score: 1\nLet me check again.\nFinal score:",
         "Rating: [[0]]\nRating: [[1]]",
         "The answer ends with [[1]]",
         "The answer ends with [RESULT] 1",
