@@ -9,6 +9,8 @@ with "judge" replies with `grade(17)`. Words in the question script a fault:
     hang      no reply after the tool call          loop     calls the tool for ever
     crowd=32  no reply until the model has had 32 requests open at once, for 20 s at most
 
+Replies put in `server.scripted` are sent first, in order, whatever the path and the question.
+
 Use `with MockLLM() as server:`, or run this file, which prints its URL and serves until its
 standard input closes. `GET /stats` gives the counts of requests.
 """
@@ -20,7 +22,7 @@ import re
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import NamedTuple
 
 DUMMY_KEY = "dummy-key-0123456789abcdef"
@@ -166,6 +168,7 @@ class MockLLM:
         # The most requests that were open at once, by model.
         self.peak = Counter()
         self.connections = self.refused = 0
+        self.scripted = deque()
         self._open = Counter()
         self._crowd_deadlines = {}
         self._allowance, self._checked = rate, time.monotonic()
@@ -222,6 +225,8 @@ class MockLLM:
         if path == "/stats":
             counts = {"requests": self.requests.total(), "refused": self.refused}
             return 200, counts | {"connections": self.connections, "peak": self.peak}
+        if self.scripted:
+            return 200, self.scripted.popleft()
         if path not in ROUTES:
             return error(404, "not_found", f"No route {path}")
         request = json.loads(body)

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from copy import copy, deepcopy
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
+from pytest_evals.agents.containers import ContainerRun
 from pytest_evals.agents.merging import (
     is_answered,
     merge_steps,
@@ -15,13 +17,16 @@ from pytest_evals.agents.merging import (
     same_call,
     without_history,
 )
-from pytest_evals.agents.results import read_result
+from pytest_evals.agents.observers import Observer, install_observers, with_observed
+from pytest_evals.agents.results import read_response, read_result
 from pytest_evals.agents.run import AgentRun, Conversation, error_text
 from pytest_evals.agents.shapes import field, tag
-from pytest_evals.agents.steps import as_step, tool_name, tool_names, tools_shown
+from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.records import Step, Usage
+
+_Observer = TypeVar("_Observer", bound=Observer)
 
 _current: ContextVar["Recording | None"] = ContextVar("pytest_evals_recording", default=None)
 # These serve only threads that were started without the case's context.
@@ -53,7 +58,9 @@ class Recording:
         self._progress = None
         self._steps: list[Step] = []
         self._usages: list[Usage | None] = []
-        self._response_ids: set[str] = set()
+        self._observers: dict[type[Observer], Any] = {}
+        # Each response that was recorded whole, with its run.
+        self._responses: list[tuple[object, AgentRun]] = []
         # Usage objects as the SDK gave them.
         self._reported: list[object] = []
         # The tokens of each call of a built-in judge.
@@ -62,6 +69,7 @@ class Recording:
         self._asked: list[Step] = []
 
     def __enter__(self) -> Self:
+        install_observers()
         self._token = _current.set(self)
         with _opening:
             if not _open:
@@ -81,6 +89,7 @@ class Recording:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Take what is recorded in this block, inside a case's own recording."""
+        install_observers()
         token = _current.set(self)
         try:
             yield
@@ -90,39 +99,75 @@ class Recording:
     @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""
-        return self.merged(AgentRun(None)).steps if self._steps or self._progress else []
+        return self.merged(AgentRun(None)).steps if self._steps or self._is_watched else []
 
     @property
     def usage(self) -> Usage | None:
-        return self.merged(AgentRun(None)).usage if self._usages or self._progress else None
+        return self.merged(AgentRun(None)).usage if self._usages or self._is_watched else None
+
+    @property
+    def _is_watched(self) -> bool:
+        return self._progress is not None or bool(self._observers)
 
     def merged(self, run: AgentRun, result: object = None) -> AgentRun:
         """The run, read from `result`, with what was recorded; the same object if nothing was."""
+        responses = [result]
+        if isinstance(run, ContainerRun) and self._usages:
+            run = self._without_recorded_tokens(run)
+            responses = [response for response, _ in run.responses]
         if (progress := self._progress) is not None:
-            run = _with_observed(run, progress())
+            run = with_observed(run, progress())
+        for observer in tuple(self._observers.values()):
+            run = observer.complete(run, are_tokens_recorded=bool(self._usages))
         if not self._steps and not self._usages:
             return run
         recorded = self._steps.copy()
+        error = run.error or self._recorded_error(run)
         if isinstance(run, Conversation):
             run = without_history(recorded, run)
-        is_new = self._is_another_call(result)
         steps = merge_steps(recorded, run.steps)
         tools = run.tools_used
         if tools is not None or tools_shown(recorded) is not None:
             tools = merge_tools(steps, tools or [])
-        usage = self._total(run.usage, is_new or 0 < _turns(recorded) < _turns(steps))
-        return AgentRun.exactly(run.output, tools, steps, usage, run.error)
+        if self._is_recorded(result):
+            usage = total_usage(self._usages)
+        else:
+            has_further_turns = 0 < count_turns(recorded) < count_turns(steps)
+            is_new = has_further_turns or any(map(self._is_another_call, responses))
+            usage = self._total(run.usage, is_new)
+        return AgentRun.exactly(run.output, tools, steps, usage, error)
+
+    def _recorded_error(self, run: AgentRun) -> str | None:
+        """A list of messages, or a text, does not show that its last reply was cut off."""
+        if not self._responses or not (last := self._responses[-1][1]).error:
+            return None
+        if isinstance(run.output, str) and isinstance(last.output, str):
+            return last.error if run.output.strip() == last.output.strip() else None
+        return last.error if run.output is None else None
+
+    def _is_recorded(self, response: object) -> bool:
+        """Whether this very response, or its own usage object, was given to `record_step`."""
+        if isinstance(response, AgentRun) or not (self._responses or self._reported):
+            return False
+        usage = _usage_object(response)
+        recorded = [one for one, _ in self._responses] + self._reported
+        return any(one is response or one is usage for one in recorded)
+
+    def _without_recorded_tokens(self, run: ContainerRun) -> ContainerRun:
+        run = copy(run)
+        run.responses = [pair for pair in run.responses if not self._is_recorded(pair[0])]
+        run.usage = total_usage(own.usage for _, own in run.responses)
+        return run
 
     def _is_another_call(self, result: object) -> bool:
         """Equal counts are usually one call seen twice, but samples of one prompt have them too."""
-        if self._response_ids and (response_id := tag(result, "id")):
-            return response_id not in self._response_ids
-        usage = field(result, "usage")
-        alike = [one for one in self._reported if type(one) is type(usage)]
-        is_sampling = len(alike) > 1 and self._usages[-1] == self._usages[-2]
-        return (
-            is_sampling and hasattr(usage, "model_dump") and all(one is not usage for one in alike)
-        )
+        recorded_ids = [_response_id(response) for response, _ in self._responses]
+        if any(recorded_ids) and (response_id := _response_id(result)):
+            return response_id not in recorded_ids
+        # An SDK makes an object for each call, so another object of the same class is another call.
+        own = _usage_object(result)
+        recorded = [_usage_object(one) for one, _ in self._responses] + self._reported
+        return hasattr(own, "model_dump") and any(type(one) is type(own) for one in recorded)
 
     def _total(self, returned: Usage | None, has_further_turns: bool) -> Usage | None:
         recorded = total_usage(self._usages)
@@ -164,7 +209,7 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
-        recording._response_ids.update(filter(None, [tag(step, "id")]))
+        recording._responses.append((step, run))
     elif fields or step is not None:
         recording._add(_described(step, fields))
     if usage is not None:
@@ -179,35 +224,53 @@ def record_judgement(usage: Usage | None) -> bool:
     return recording is not None
 
 
-@contextmanager
-def watching(progress: Callable[[], AgentRun], *, to_the_end: bool = False) -> Iterator[None]:
-    """Let the case read an agent's steps so far, should the block raise or never end.
+def is_recording() -> bool:
+    """Whether this code runs for a case's target or judge."""
+    return _current.get() is not None
 
-    With `to_the_end` they also complete the result of a block that succeeds.
-    """
+
+def current_observer(kind: type[_Observer]) -> _Observer | None:
+    """The running case's observer of this kind, made at its first use. None outside a case."""
+    if (recording := _current.get()) is None:
+        return None
+    # Two threads of a case may ask at once, and setdefault gives both the same one.
+    observer: _Observer = recording._observers.get(kind) or recording._observers.setdefault(
+        kind, kind()
+    )
+    return observer
+
+
+def observer_of_target(kind: type[_Observer]) -> _Observer:
+    """The observer for a framework's own agent that is about to be run as the target."""
+    install_observers()
+    observer = current_observer(kind) or kind()
+    observer.sees_everything = True
+    return observer
+
+
+@contextmanager
+def watching(progress: Callable[[], AgentRun]) -> Iterator[None]:
+    """Let the case read an agent's steps so far, should the block raise or never end."""
     recording = _current.get() or Recording()
     recording._progress = progress
     yield
-    if not to_the_end:
-        recording._progress = None
+    recording._progress = None
 
 
-def _with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
-    """What was seen covers every model turn, so its tokens replace those of the result."""
-    if not seen.steps:
-        return run
-    steps = merge_steps(seen.steps, run.steps)
-    usage = seen.usage if _turns(seen.steps) else run.usage
-    return AgentRun.exactly(run.output, tool_names(steps), steps, usage, run.error)
+def _usage_object(response: object) -> object:
+    """The SDK's own object for a response's tokens. Ollama's response holds the counts itself."""
+    found = (field(response, name) for name in ("usage", "usage_metadata"))
+    return next((usage for usage in found if usage is not None), response)
+
+
+def _response_id(response: object) -> str | None:
+    request = field(response, "ResponseMetadata")
+    return tag(response, "id") or tag(response, "response_id") or tag(request, "RequestId")
 
 
 def _may_leave_work_running(error: type[BaseException]) -> bool:
     """A cancellation or a time limit."""
     return issubclass(error, TimeoutError) or error.__name__ == "CancelledError"
-
-
-def _turns(steps: list[Step]) -> int:
-    return sum(step["type"] == "model" for step in steps)
 
 
 def _only_possible_recording() -> Recording | None:
@@ -224,7 +287,10 @@ def _only_possible_recording() -> Recording | None:
 
 
 def _as_run(step: object) -> AgentRun | None:
-    return None if callable(step) or isinstance(step, str) else read_result(step)
+    if step is None or callable(step) or isinstance(step, str):
+        return None
+    # A dict that only holds a response, as a tool's result, is a step.
+    return read_response(step) if isinstance(step, dict) else read_result(step)
 
 
 def _described(step: object, fields: dict[str, Any]) -> Step:
@@ -250,8 +316,6 @@ def _snapshot(value: Any) -> Any:
 
 
 def _copy(value: Any) -> Any:
-    from copy import deepcopy
-
     try:
         return deepcopy(value)
     except Exception:  # It holds a lock, a socket or the like.

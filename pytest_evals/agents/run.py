@@ -21,7 +21,7 @@ class AgentRun:
     with input and output (or prompt and completion) tokens. A run with an `error` is errored.
     """
 
-    __slots__ = ("error", "is_read", "output", "steps", "tools_used", "usage")
+    __slots__ = ("error", "framework", "is_read", "output", "steps", "tools_used", "usage")
 
     def __init__(
         self,
@@ -45,6 +45,8 @@ class AgentRun:
         # Whether `output` is the answer already. Reading it again could take a part of it
         # for reasoning.
         self.is_read = False
+        # The framework whose whole result this is, if its observer may know more of the run.
+        self.framework: str | None = None
 
     @classmethod
     def exactly(

@@ -27,6 +27,11 @@ def has(value: object, *names: str) -> bool:
     return all(name in own or hasattr(kind, name) for name in names)
 
 
+def declares(value: object, name: str) -> bool:
+    """Whether a dict has this key, or anything else this attribute, even if it holds None."""
+    return name in value if isinstance(value, dict) else has(value, name)
+
+
 def packages(value: object) -> set[str]:
     """The top-level packages that define a value's class and its bases."""
     kind = value if isinstance(value, type) else type(value)

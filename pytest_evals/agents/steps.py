@@ -14,6 +14,10 @@ def tool_names(steps: Iterable[Step]) -> list[str]:
     return [step["name"] for step in steps if step["type"] == "tool"]
 
 
+def count_turns(steps: Iterable[Step]) -> int:
+    return sum(step["type"] == "model" for step in steps)
+
+
 def tools_shown(steps: list[Step]) -> list[str] | None:
     """The tools that a user's trace shows. Notes alone, or unknown kinds of step, cannot tell."""
     if names := tool_names(steps):

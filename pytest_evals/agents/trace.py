@@ -14,8 +14,9 @@ class Trace:
         self.answer = ""
         self._waiting: dict[str, list[Step]] = {}
 
-    def model(self, text: str) -> None:
-        self.answer = text
+    def model(self, text: str, answer: str | None = None) -> None:
+        """Add a turn. `answer` is given where only a part of the text is the answer."""
+        self.answer = text if answer is None else answer
         self.steps.append({"type": "model", "content": text})
 
     def call(self, call_id: object, name: str, arguments: object) -> None:

@@ -4,30 +4,41 @@ A file may define `target(obj) -> Target | None`, `read(value) -> AgentRun | Non
 the modules whose other classes are never an answer.
 """
 
+from enum import Enum
 from types import ModuleType
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks import (
     anthropic,
+    bedrock,
     conversation,
+    google_genai,
     langchain,
+    langchain_messages,
     mlango,
+    ollama,
     openai,
     openai_agents,
     pydantic_ai,
     scikit_learn,
+    unknown,
 )
 from pytest_evals.agents.target import Target
 
 _SDKS: tuple[ModuleType, ...] = (
     openai,
     anthropic,
+    google_genai,
+    ollama,
+    bedrock,
     pydantic_ai,
     openai_agents,
     langchain,
+    langchain_messages,
     mlango,
     scikit_learn,
     conversation,
+    unknown,
 )
 _RESOLVERS = [sdk.target for sdk in _SDKS if hasattr(sdk, "target")]
 _READERS = [sdk.read for sdk in _SDKS if hasattr(sdk, "read")]
@@ -44,4 +55,6 @@ def read(value: object) -> AgentRun | None:
 
 def is_internal(value: object) -> bool:
     """Whether this is a piece of an SDK, which may well be a dataclass or a pydantic model."""
-    return f"{type(value).__module__}.".startswith(_MODULES)
+    if isinstance(value, Enum | str):
+        return False  # A finish reason, say, is a value like any other.
+    return f"{type(value).__module__}.".startswith(_MODULES) or openai_agents.is_own(value)

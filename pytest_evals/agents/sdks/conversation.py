@@ -1,38 +1,46 @@
-"""Lists of chat messages: OpenAI's form, Responses items and Anthropic's content blocks."""
+"""Lists of chat messages, in the forms of OpenAI, Anthropic, Ollama and Bedrock."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from pytest_evals.agents.run import AgentRun, Conversation
-from pytest_evals.agents.shapes import field, has, listed, tag
+from pytest_evals.agents.run import AgentRun, Conversation, CutOff
+from pytest_evals.agents.sdks.blocks import (
+    add_reply,
+    add_tool_block,
+    arguments_of,
+    blocks_of,
+    result_of,
+    text_of,
+    unfinished,
+)
+from pytest_evals.agents.sdks.stops import stop_error
+from pytest_evals.agents.shapes import declares, field, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage
 
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
-_TEXT_KINDS = frozenset({"text", "input_text", "output_text", "refusal"})
+_BODIES = ("content", "tool_calls", "function_call", "refusal", "audio")
 
 
 def read(value: object) -> AgentRun | None:
-    if not isinstance(value, list | tuple) or not all(map(_is_message, value)):
-        return None
-    if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in value):
+    if not isinstance(value, list | tuple) or not _is_conversation(value):
         return None
     trace = follow(value)
-    run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps)
+    error = _unfinished_end(value, trace.answer)
+    run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps, error=error)
     run.earlier_steps = partial(_earlier_steps, value)
     return run
 
 
-def _earlier_steps(messages: Sequence[object]) -> int:
-    asked = max((at for at, item in enumerate(messages) if _is_question(item)), default=0)
-    return len(follow(messages[:asked]).steps)
-
-
-def _is_question(item: object) -> bool:
-    """Anthropic's tool results are the user's messages too."""
-    kinds = (tag(block, "type") or "" for block in listed(item, "content"))
-    return tag(item, "role") == "user" and not any(kind.endswith("tool_result") for kind in kinds)
+def read_message(
+    message: object, reason: object = None, usage: object = None, parsed: object = None
+) -> AgentRun:
+    """The run of one reply of a raw client, which stopped for `reason`."""
+    turn = {"role": "assistant"} | {name: field(message, name) for name in _BODIES}
+    trace = follow([turn])
+    error = stop_error(reason, trace.answer) or unfinished(_reply_blocks(turn), trace.answer)
+    return last_turn(trace, usage, parsed, error)
 
 
 def last_turn(trace: Trace, usage: object, parsed: object = None, error: Any = None) -> AgentRun:
@@ -41,87 +49,110 @@ def last_turn(trace: Trace, usage: object, parsed: object = None, error: Any = N
     It may be the end of a hand-written tool loop, so having no tool call does not show that
     none was made.
     """
-    output = trace.answer if parsed is None else parsed
+    output = trace.answer if parsed is None or error else parsed
     return AgentRun.exactly(output, trace.tools_used or None, trace.steps, read_usage(usage), error)
 
 
 def follow(messages: Iterable[object]) -> Trace:
     trace = Trace()
+    previous_role = None
     for message in messages:
-        role, content = tag(message, "role"), field(message, "content")
+        role = tag(message, "role")
         if role == "assistant":
-            trace.model(text_of(content) or tag(message, "refusal") or "")
+            earlier_answer = trace.answer
+            add_reply(trace, _reply_blocks(message))
+            if previous_role == role and tag(message, "phase") == "commentary":
+                trace.answer = earlier_answer
             _add_chat_calls(trace, message)
         elif role in ("tool", "function"):
-            trace.result(field(message, "tool_call_id"), _result_of(content))
+            trace.result(field(message, "tool_call_id"), result_of(field(message, "content")))
         elif role is None:
-            add_item(trace, message)
-        for block in listed(message, "content"):
-            _add_block(trace, block)
+            add_tool_block(trace, message)
+        for block in blocks_of(listed(message, "content")):
+            add_tool_block(trace, block)
+        previous_role = role
     return trace
 
 
-def add_item(trace: Trace, item: object) -> None:
-    """A tool call, or its output, in the form of the Responses API."""
-    kind, call_id = tag(item, "type") or "", field(item, "call_id") or field(item, "id")
-    if kind.endswith("_call_output"):
-        trace.result(call_id, _result_of(field(item, "output")))
-    elif kind.endswith("_call"):
-        # Hosted tools, such as web_search_call, have no name of their own.
-        trace.call(call_id, tag(item, "name") or kind.removesuffix("_call"), _arguments_of(item))
-        if (error := field(item, "error")) or field(item, "output") is not None:
-            trace.result(call_id, error or field(item, "output"), failed=bool(error))
+def spoken_or_refused(message: object) -> list[Any]:
+    """The blocks for what a chat message says outside its content."""
+    if transcript := tag(field(message, "audio"), "transcript"):
+        return [{"type": "text", "text": transcript}]
+    refusal = tag(message, "refusal")
+    # Some servers send an empty refusal with every message.
+    if refusal or (refusal is not None and not listed(message, "tool_calls")):
+        return [{"type": "refusal", "refusal": refusal}]
+    return []
 
 
-def text_of(content: object) -> str:
-    """The text of a message, without its thinking, images or tool calls."""
-    if isinstance(content, list | tuple):
-        return "".join(map(text_of, content))
-    if isinstance(content, str):
-        return str(content)
-    if tag(content, "type") in _TEXT_KINDS:
-        return tag(content, "text") or tag(content, "refusal") or ""
-    return ""
+def _reply_blocks(message: object) -> list[Any]:
+    blocks = blocks_of(message)
+    return blocks if text_of(blocks) else blocks + spoken_or_refused(message)
+
+
+def _is_conversation(items: Sequence[object]) -> bool:
+    """The Responses API keeps gaining kinds of item, so beside messages any kind is allowed."""
+    if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in items):
+        return False
+    others = [item for item in items if not _is_message(item)]
+    if len(others) < len(items):
+        return all(tag(item, "type") or _is_reference(item) for item in others)
+    return all(map(_is_response_item, others))
 
 
 def _is_message(item: object) -> bool:
+    return tag(item, "role") in _ROLES and any(declares(item, name) for name in _BODIES)
+
+
+def _is_reference(item: object) -> bool:
+    return isinstance(item, dict) and item.keys() == {"id"}
+
+
+def _is_response_item(item: object) -> bool:
     kind = tag(item, "type") or ""
-    if tag(item, "role") in _ROLES:
-        names = ("content", "tool_calls", "function_call")
-        return any(name in item if isinstance(item, dict) else has(item, name) for name in names)
-    return kind == "reasoning" or kind.endswith("_call_output") or _is_call_item(item)
+    is_known = kind == "reasoning" or kind.startswith("mcp_") or kind.endswith("_call_output")
+    return is_known or _is_call_item(item)
 
 
 def _is_call_item(item: object) -> bool:
     kind = tag(item, "type") or ""
     # A user's own record may well be of the type "phone_call".
-    hosted = kind.endswith(("_search_call", "interpreter_call", "generation_call", "mcp_call"))
-    return hosted or (kind.endswith(("function_call", "tool_call", "shell_call", "computer_call")))
+    hosted = ("_search_call", "interpreter_call", "generation_call", "mcp_call")
+    local = ("function_call", "tool_call", "shell_call", "computer_call", "apply_patch_call")
+    return kind.endswith((*hosted, *local, "mcp_approval_request"))
+
+
+def _unfinished_end(items: Sequence[object], answer: str) -> CutOff | None:
+    """Only the last reply counts, and only a request for approval that has had no response."""
+    answered = [field(item, "approval_request_id") for item in items]
+    blocks: list[Any] = []
+    reason = None
+    for item in items[_last_question(items) :]:
+        if tag(item, "role") == "assistant":
+            requests = [one for one in blocks if tag(one, "type") == "mcp_approval_request"]
+            blocks, reason = requests + _reply_blocks(item), tag(item, "stop_reason")
+        elif tag(item, "role") is None and (tag(item, "id") or "") not in answered:
+            blocks.append(item)
+    return stop_error(reason, answer) or unfinished(blocks, answer)
+
+
+def _earlier_steps(messages: Sequence[object]) -> int:
+    return len(follow(messages[: _last_question(messages)]).steps)
+
+
+def _last_question(messages: Sequence[object]) -> int:
+    return max((at for at, item in enumerate(messages) if _is_question(item)), default=0)
+
+
+def _is_question(item: object) -> bool:
+    """Anthropic's tool results are the user's messages too."""
+    kinds = (tag(block, "type") or "" for block in blocks_of(listed(item, "content")))
+    return tag(item, "role") == "user" and not any(kind.endswith("tool_result") for kind in kinds)
 
 
 def _add_chat_calls(trace: Trace, message: object) -> None:
     for call in listed(message, "tool_calls"):
         tool = field(call, "function") or field(call, "custom") or call
-        trace.call(field(call, "id"), str(field(tool, "name")), _arguments_of(tool))
+        trace.call(field(call, "id"), str(field(tool, "name")), arguments_of(tool))
     if older_form := field(message, "function_call"):
-        trace.call(None, str(field(older_form, "name")), _arguments_of(older_form))
-
-
-def _add_block(trace: Trace, block: object) -> None:
-    kind = tag(block, "type") or ""
-    if kind.endswith("tool_use"):
-        trace.call(field(block, "id"), str(field(block, "name")), field(block, "input"))
-    elif kind.endswith("tool_result"):
-        content, failed = _result_of(field(block, "content")), bool(field(block, "is_error"))
-        trace.result(field(block, "tool_use_id"), content, failed=failed)
-
-
-def _arguments_of(call: object) -> object:
-    found = (field(call, name) for name in ("arguments", "args", "input", "action"))
-    return next((arguments for arguments in found if arguments is not None), None)
-
-
-def _result_of(content: object) -> object:
-    if isinstance(content, list) and all(tag(part, "type") in _TEXT_KINDS for part in content):
-        return text_of(content)
-    return content
+        trace.call(None, str(field(older_form, "name")), arguments_of(older_form))

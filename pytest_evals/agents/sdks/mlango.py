@@ -5,7 +5,8 @@ from typing import Any
 from pytest_evals.agents.recording import watching
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import follow
-from pytest_evals.agents.shapes import has, packages
+from pytest_evals.agents.sdks.stops import stop_error
+from pytest_evals.agents.shapes import has, packages, tag
 from pytest_evals.agents.target import Target, labelled
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
@@ -46,7 +47,12 @@ def read(result: Any) -> AgentRun | None:
     trace = follow(result.messages[max(questions, default=0) :])
     if (usage := read_usage(result.usage)) is not None:
         usage += Usage(result.usage.cache_read_tokens + result.usage.cache_write_tokens, 0)
-    return trace.run(result.output, usage, result.error or None)
+    reason = tag(result, "stop_reason")
+    error = stop_error(reason, result.output) if isinstance(result.output, str) else None
+    # mlango reports every refusal as an error, but one that has text is an answer.
+    if result.error and reason != "refusal":
+        return trace.run(result.output, usage, result.error)
+    return trace.run(result.output, usage, error)
 
 
 def _is_question(message: dict[str, Any]) -> bool:

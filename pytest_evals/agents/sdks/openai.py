@@ -1,12 +1,20 @@
 """OpenAI's chat completions and Responses, as objects or as their JSON."""
 
-from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.sdks.conversation import add_item, follow, last_turn, text_of
+from pytest_evals.agents.run import AgentRun, CutOff
+from pytest_evals.agents.sdks.blocks import add_reply, add_tool_block, blocks_of, unfinished
+from pytest_evals.agents.sdks.conversation import last_turn, read_message
+from pytest_evals.agents.sdks.stops import cut_off
 from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import cannot_run
 from pytest_evals.agents.trace import Trace
 
 MODULES = ("openai",)
+# A message as a dict has at least one of these if an SDK made it, and not the user.
+_SDK_KEYS = frozenset({"refusal", "annotations", "audio", "reasoning_content", "thinking"})
+_MESSAGE_KEYS = _SDK_KEYS | {
+    *("role", "content", "tool_calls", "function_call", "parsed", "reasoning"),
+    *("images", "tool_name", "provider_specific_fields"),
+}
 
 
 def target(obj: object) -> None:
@@ -18,37 +26,71 @@ def target(obj: object) -> None:
 
 
 def read(value: object) -> AgentRun | None:
-    kind = tag(value, "object")
-    if kind == "chat.completion":
-        if not (choices := listed(value, "choices")):
-            why = field(field(value, "error"), "message") or "The completion has no choices."
-            return AgentRun("", usage=field(value, "usage"), error=why)
-        return _from_message(field(choices[0], "message"), field(value, "usage"))
+    kind, choices = tag(value, "object"), listed(value, "choices")
+    if kind in ("chat.completion", "text_completion") or (choices and _is_choice(choices[0])):
+        return _from_completion(value)
     if kind == "response" and isinstance(field(value, "output"), list):
         return _from_response(value)
-    if has(value, "role", "content", "tool_calls") and tag(value, "role") == "assistant":
-        return _from_message(value, None)
+    if tag(value, "role") == "assistant" and _is_sdk_message(value):
+        return read_message(value, parsed=field(value, "parsed"))
     return None
 
 
-def add_turn(trace: Trace, items: list[object]) -> None:
-    """One model turn, from the output items of a response."""
-    said = [field(item, "content") for item in items if tag(item, "type") == "message"]
-    trace.model(text_of(said))
-    for item in items:
-        add_item(trace, item)
+def add_turn(trace: Trace, items: list[object]) -> CutOff | None:
+    """Add one model turn, from a Response's items. Return the error that they show, if any."""
+    blocks = blocks_of(items)
+    add_reply(trace, blocks)
+    for block in blocks:
+        add_tool_block(trace, block)
+    return unfinished(blocks, trace.answer)
 
 
-def _from_message(message: object, usage: object) -> AgentRun:
-    parts = ("content", "refusal", "tool_calls", "function_call")
-    turn = {"role": "assistant"} | {name: field(message, name) for name in parts}
-    return last_turn(follow([turn]), usage, field(message, "parsed"))
+def _is_choice(choice: object) -> bool:
+    """Some compatible servers leave out the completion's `object`."""
+    is_reply = tag(field(choice, "message"), "role") == "assistant"
+    return is_reply and tag(choice, "finish_reason") is not None
+
+
+def _is_sdk_message(message: object) -> bool:
+    if not isinstance(message, dict):
+        return has(message, "role", "content", "tool_calls")
+    if message.keys() == {"role", "content"}:
+        # This is Bedrock's message, or Anthropic's as it is sent back, if it is made of blocks.
+        blocks = [block for block in listed(message, "content") if not isinstance(block, str)]
+        return any(tag(one, "type") in ("text", "tool_use") for one in blocks_of(blocks))
+    return message.keys() <= _MESSAGE_KEYS and not _SDK_KEYS.isdisjoint(message)
+
+
+def _from_completion(completion: object) -> AgentRun:
+    usage = field(completion, "usage")
+    if not (choices := listed(completion, "choices")):
+        why = field(field(completion, "error"), "message") or "The completion has no choices."
+        return AgentRun("", usage=usage, error=why)
+    choice = choices[0]
+    message = field(choice, "message") or {"content": tag(choice, "text")}
+    reason = "error" if field(choice, "error") else field(choice, "finish_reason")
+    run = read_message(message, reason, usage, field(message, "parsed"))
+    if why := tag(field(choice, "error"), "message"):
+        run.error = CutOff(f"{run.error} The provider says: {why}")
+    return run
 
 
 def _from_response(response: object) -> AgentRun:
     trace = Trace()
-    add_turn(trace, field(response, "output"))
-    error = tag(field(response, "error"), "message")
-    if not error and (status := tag(response, "status")) not in (None, "completed", "incomplete"):
+    error: str | None = add_turn(trace, field(response, "output"))
+    status = tag(response, "status")
+    if why := tag(field(response, "error"), "message"):
+        error = why
+    elif status == "incomplete":
+        reason = tag(field(response, "incomplete_details"), "reason")
+        error = cut_off(f"incomplete: {reason}" if reason else status, trace.answer)
+    elif status not in (None, "completed"):
         error = f"The response has the status {status!r}."
-    return last_turn(trace, field(response, "usage"), field(response, "output_parsed"), error)
+    return last_turn(trace, field(response, "usage"), _parsed_answer(response), error)
+
+
+def _parsed_answer(response: object) -> object:
+    """`output_parsed` gives the first message's, which may be commentary."""
+    items = [item for item in listed(response, "output") if tag(item, "phase") != "commentary"]
+    parsed = [field(block, "parsed") for item in items for block in listed(item, "content")]
+    return next((one for one in reversed(parsed) if one is not None), None)

@@ -1,16 +1,17 @@
 """openai-agents agents and their results."""
 
-from functools import cache
 from typing import Any
 
-from pytest_evals.agents.recording import watching
+from pytest_evals.agents.recording import observer_of_target
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.sdks.blocks import blocks_of, text_of
 from pytest_evals.agents.sdks.openai import add_turn
-from pytest_evals.agents.shapes import field, has, tag
+from pytest_evals.agents.shapes import field, has, packages, tag
 from pytest_evals.agents.target import Target, labelled, require_prompt
 from pytest_evals.agents.trace import Trace
-from pytest_evals.agents.usage import read_usage, total_usage
+from pytest_evals.agents.usage import read_usage
 
+FRAMEWORK = "openai-agents"
 # The SDK swallows a tool's exception and tells the model this.
 _TOOL_FAILED = "An error occurred while running the tool"
 
@@ -22,61 +23,59 @@ def target(agent: Any) -> Target | None:
         return None
 
     async def call(input: Any) -> Any:
-        from agents import Runner
+        from agents import AgentsException, Runner
+
+        from pytest_evals.agents.sdks.openai_agents_observer import AgentsObserver, last_reply
 
         require_prompt(input)
-        hooks = _hooks_class()()
-        with watching(hooks.so_far):
-            return await Runner.run(agent, input, hooks=hooks)
+        observer = observer_of_target(AgentsObserver)
+        try:
+            return await Runner.run(agent, input)
+        except AgentsException as error:
+            # The SDK raises a refusal. That of a guardrail's agent is not this agent's answer.
+            seen, refusal = observer.so_far(), tag(error, "refusal")
+            if not refusal or refusal != last_reply(seen.steps):
+                raise
+            return AgentRun(refusal, steps=seen.steps, usage=seen.usage)
 
     model = tag(agent, "model") or tag(field(agent, "model"), "model")
     return Target(call, True, labelled("openai-agents agent", field(agent, "name"), model))
 
 
+def is_own(value: object) -> bool:
+    """The SDK's package is named `agents`, as many users' are, so `MODULES` cannot name it."""
+    shapes = (("final_output", "raw_responses"), ("raw_item",), ("output", "to_input_items"))
+    return "agents" in packages(value) and any(has(value, *names) for names in shapes)
+
+
 def read(result: Any) -> AgentRun | None:
     if not has(result, "final_output", "new_items", "raw_responses"):
         return None
-    outputs = [
-        (field(item.raw_item, "call_id"), getattr(item, "output", field(item.raw_item, "output")))
-        for item in result.new_items
-        if item.type in ("tool_call_output_item", "handoff_output_item")
-    ]
-    error = None
+    trace, output = Trace(), result.final_output
+    error: str | None = None
+    for response in result.raw_responses:
+        error = add_turn(trace, response.output)
+    for item in result.new_items:
+        if item.type in ("tool_call_output_item", "handoff_output_item"):
+            returned = getattr(item, "output", field(item.raw_item, "output"))
+            add_output(trace, field(item.raw_item, "call_id"), returned)
     if field(result, "interruptions"):
         error = "The agent stopped to wait for the approval of a tool."
     elif field(result, "is_complete") is False:
         error = "The streamed run has not finished: read stream_events() to its end first."
-    usage = read_usage(result.context_wrapper.usage)
-    return _follow(result.raw_responses, outputs).run(result.final_output, usage, error)
+    elif result.raw_responses and _is_commentary(output, result.raw_responses[-1]):
+        output = trace.answer
+    run = trace.run(output, read_usage(result.context_wrapper.usage), error)
+    run.framework = FRAMEWORK
+    return run
 
 
-def _follow(responses: list[Any], outputs: list[tuple[object, object]]) -> Trace:
-    trace = Trace()
-    for response in responses:
-        add_turn(trace, response.output)
-    for call_id, output in outputs:
-        failed = isinstance(output, str) and output.startswith(_TOOL_FAILED)
-        trace.result(call_id, output, failed=failed)
-    return trace
+def add_output(trace: Trace, call_id: object, output: object) -> None:
+    failed = isinstance(output, str) and output.startswith(_TOOL_FAILED)
+    trace.result(call_id, output, failed=failed)
 
 
-@cache
-def _hooks_class() -> Any:
-    from agents import RunHooks
-
-    class Progress(RunHooks[Any]):
-        def __init__(self) -> None:
-            self.responses: list[Any] = []
-            self.outputs: list[tuple[object, object]] = []
-
-        async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-            self.responses.append(response)
-
-        async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-            self.outputs.append((field(context, "tool_call_id"), result))
-
-        def so_far(self) -> AgentRun:
-            usage = total_usage(response.usage for response in self.responses)
-            return _follow(self.responses, self.outputs).run(None, usage)
-
-    return Progress
+def _is_commentary(output: object, response: Any) -> bool:
+    """The SDK takes the last message for the answer, whatever its phase."""
+    remarks = (block for block in blocks_of(response.output) if tag(block, "phase") == "commentary")
+    return isinstance(output, str) and output in map(text_of, remarks)

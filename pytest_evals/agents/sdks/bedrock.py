@@ -1,0 +1,26 @@
+"""The response of Amazon Bedrock's `converse`, which boto3 gives as a dict."""
+
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.sdks.conversation import read_message
+from pytest_evals.agents.shapes import field, has, packages, tag
+from pytest_evals.agents.target import cannot_run
+
+MODULES = ("botocore",)
+
+
+def target(obj: object) -> None:
+    if has(obj, "converse") and "botocore" in packages(obj):
+        raise cannot_run(
+            "A Bedrock client names no model, so it cannot be run",
+            'client.converse(modelId="...", '
+            'messages=[{"role": "user", "content": [{"text": question}]}])',
+        )
+
+
+def read(value: object) -> AgentRun | None:
+    if (reason := tag(value, "stopReason")) is None:
+        return None
+    message = field(field(value, "output"), "message")
+    if tag(message, "role") != "assistant":
+        return None
+    return read_message(message, reason, field(value, "usage"))

@@ -1,0 +1,66 @@
+"""Take the question and the retrieved context out of the dict that a runnable returns.
+
+Chains pass both through beside the answer, where a scorer would find the very words that it
+looks for. What was taken out is kept in the trace.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.shapes import has, tag
+
+
+class Context:
+    """What one call of a runnable was given, and what it retrieved."""
+
+    def __init__(self, input: object, *, is_graph: bool) -> None:
+        self._input = input
+        self._is_graph = is_graph
+        self._given: list[dict[str, Any]] = [input] if isinstance(input, dict) else []
+        self._retrieved: list[str] = []
+        self._prompts: list[str] = []
+
+    def add_prompt_variables(self, variables: object, names: list[str]) -> None:
+        """Add what a prompt was filled with before any model had replied."""
+        if isinstance(variables, dict):
+            self._given.append({name: variables[name] for name in names if name in variables})
+
+    def add_prompts(self, prompts: list[str]) -> None:
+        self._prompts += prompts
+
+    def add_documents(self, documents: list[object]) -> None:
+        self._retrieved += filter(None, (tag(one, "page_content") for one in documents))
+
+    def removed_from(self, run: AgentRun, is_reply: Callable[[object], bool]) -> AgentRun:
+        """The run without them in its output. `is_reply` tells the texts that a model wrote."""
+        others = {key: value for key, value in run.output.items() if not is_reply(value)}
+        retrieved = {key for key, value in others.items() if self._is_retrieved(value)}
+        # A field of a state that the graph left unchanged may be just what is to be checked.
+        if self._is_graph and not retrieved:
+            return run
+        removed = {k: v for k, v in others.items() if k in retrieved or self._was_given(k, v)}
+        if len(removed) in (0, len(run.output)):
+            return run
+        run = copy(run)
+        run.output = {key: value for key, value in run.output.items() if key not in removed}
+        run.steps = [*run.steps, {"type": "note", "content": removed}]
+        return run
+
+    def _is_retrieved(self, value: object) -> bool:
+        parts = value if isinstance(value, list | tuple) and value else [value]
+        if all(has(part, "page_content", "metadata") for part in parts):
+            return True
+        return all(isinstance(part, str) and self._is_formatted_context(part) for part in parts)
+
+    def _is_formatted_context(self, text: str) -> bool:
+        """An answer may quote a document too, but no model was sent that answer."""
+        was_sent = any(text in prompt for prompt in self._prompts)
+        return was_sent and any(document in text for document in self._retrieved)
+
+    def _was_given(self, key: str, value: object) -> bool:
+        """A value that is passed through stays the same object."""
+        if isinstance(value, str) and value is self._input:
+            return True
+        return any(key in given and given[key] is value for given in self._given)

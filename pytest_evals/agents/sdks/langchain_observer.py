@@ -1,0 +1,190 @@
+"""A LangChain callback handler that follows the models, tools and retrievers of one case.
+
+This file imports LangChain, so it is loaded only once LangChain is.
+"""
+
+from copy import copy
+from typing import Any, NamedTuple, cast
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+
+from pytest_evals.agents.observers import Observer
+from pytest_evals.agents.reasoning import without_reasoning
+from pytest_evals.agents.recording import current_observer
+from pytest_evals.agents.run import AgentRun, error_text
+from pytest_evals.agents.sdks.blocks import text_of
+from pytest_evals.agents.sdks.langchain_context import Context
+from pytest_evals.agents.sdks.langchain_messages import (
+    FRAMEWORK,
+    add_turn,
+    is_message,
+    metadata_error,
+    output_tools,
+)
+from pytest_evals.agents.shapes import field, listed, tag
+from pytest_evals.agents.steps import tool_names
+from pytest_evals.agents.trace import Trace
+from pytest_evals.agents.usage import total_usage
+from pytest_evals.results.records import Step
+
+
+class _Turn(NamedTuple):
+    # The reply as a parser may pass it on: whole or in part, with or without its reasoning.
+    texts: frozenset[str]
+    answer: str
+    usage: object
+    error: str | None
+
+
+class LangChainObserver(Observer, BaseCallbackHandler):
+    """A tool call is seen twice, when a model asks for it and when it runs, and is one step."""
+
+    framework = FRAMEWORK
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.has_worked = False
+        # Set where the runnable is the target, to take its input and context out of its answer.
+        self.context: Context | None = None
+        self._steps: list[Step] = []
+        self._turns: list[_Turn] = []
+        # The calls that a model asked for and that have not started, with their ids.
+        self._asked: list[tuple[object, Step]] = []
+        self._running: dict[object, Step] = {}
+        # The names of tools that only carry structured output.
+        self._made_up_tools: set[str] = set()
+        # The error of the latest model call, if it raised.
+        self._failure: str | None = None
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **call: Any) -> None:
+        if self.context and call.get("run_type") == "prompt" and not self._turns:
+            self.context.add_prompt_variables(
+                inputs, listed(field(serialized, "kwargs"), "input_variables")
+            )
+
+    def on_chain_end(self, outputs: Any, **_: Any) -> None:
+        self.has_worked = True
+        if isinstance(outputs, dict) and outputs.get("structured_response") is not None:
+            self._made_up_tools |= output_tools(outputs)
+
+    def on_retriever_end(self, documents: Any, **_: Any) -> None:
+        if self.context:
+            self.context.add_documents(documents)
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **call: Any) -> None:
+        schema = field(field(call.get("options"), "ls_structured_output_format"), "schema")
+        if name := tag(schema, "title"):
+            self._made_up_tools.add(name)
+        if self.context:
+            self.context.add_prompts([text_of(one.content) for chat in messages for one in chat])
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **_: Any) -> None:
+        if self.context:
+            self.context.add_prompts(prompts)
+
+    def on_llm_end(self, response: Any, **_: Any) -> None:
+        generation, trace = response.generations[0][0], Trace()
+        reply = field(generation, "message")
+        if reply is None:
+            trace.model(generation.text)
+            usage = field(response.llm_output, "token_usage")
+            error: str | None = metadata_error(generation.generation_info, trace.answer)
+        else:
+            usage, error = field(reply, "usage_metadata"), add_turn(trace, reply)
+            # The calls that the caller is to run are the last steps of the turn.
+            calls = listed(reply, "tool_calls") + listed(reply, "invalid_tool_calls")
+            steps = trace.steps[len(trace.steps) - len(calls) :]
+            self._asked += zip((call["id"] for call in calls), steps, strict=True)
+        self._steps += trace.steps
+        parsed, read = (without_reasoning(AgentRun(t)) for t in (generation.text, trace.answer))
+        texts = frozenset({generation.text, parsed.output, trace.answer, read.output})
+        self._turns.append(_Turn(texts, read.output, usage, error or read.error))
+        self._failure = None
+
+    def on_llm_error(self, error: BaseException, **_: Any) -> None:
+        self._failure = error_text(error)
+
+    def on_tool_start(self, serialized: Any, input_str: str, **call: Any) -> None:
+        name, inputs = str(field(serialized, "name")), call.get("inputs")
+        step = self._take_asked(name, call.get("tool_call_id"), inputs)
+        if step is None:
+            trace = Trace()
+            trace.call(None, name, input_str if inputs is None else inputs)
+            self._steps.append(step := trace.steps[0])
+        self._running[call["run_id"]] = step
+
+    def on_tool_end(self, output: Any, **call: Any) -> None:
+        key = "error" if tag(output, "status") == "error" else "result"
+        content = field(output, "content") if is_message(output) else output
+        self._running.pop(call["run_id"], {})[key] = content
+
+    def on_tool_error(self, error: BaseException, **call: Any) -> None:
+        self._running.pop(call["run_id"], {})["error"] = error_text(error)
+
+    def so_far(self) -> AgentRun:
+        # A tool that ran is the user's, even if a schema has the same name.
+        made_up = [id(step) for _, step in self._asked if step["name"] in self._made_up_tools]
+        steps = [step for step in self._steps if id(step) not in made_up]
+        usage = total_usage(turn.usage for turn in self._turns)
+        return AgentRun.exactly(None, tool_names(steps), steps, usage)
+
+    def corrected(self, run: AgentRun) -> AgentRun:
+        run = copy(run)
+        if run.framework == FRAMEWORK and run.tools_used is None and self.has_worked:
+            run.tools_used = []
+        if self.context and self._turns and isinstance(run.output, dict):
+            run = self.context.removed_from(run, lambda value: bool(self._turns_that_say(value)))
+        if self.sees_everything and isinstance(run.output, dict):
+            answers = {key: self._answer_of(value) for key, value in run.output.items()}
+            if any(answers[key] is not value for key, value in run.output.items()):
+                run.output = answers
+        elif self.sees_everything:
+            run.output = self._answer_of(run.output)
+        if run.output is not None or run.is_read:
+            run.error = run.error or self._error_behind(run)
+        return run
+
+    def _take_asked(self, name: str, call_id: object, inputs: object) -> Step | None:
+        """The asked call that is starting. A chain may run a tool on the arguments alone."""
+        named = [at for at, (_, step) in enumerate(self._asked) if step["name"] == name]
+        if call_id is not None:
+            named = [at for at in named if self._asked[at][0] == call_id]
+        alike = [at for at in named if _are_equal(self._asked[at][1].get("arguments"), inputs)]
+        return self._asked.pop((alike or named)[0])[1] if named else None
+
+    def _turns_that_say(self, value: object) -> list[_Turn]:
+        if not isinstance(value, str):
+            return []
+        return [turn for turn in self._turns if value in turn.texts]
+
+    def _answer_of(self, value: object) -> object:
+        """StrOutputParser joins commentary to the answer, and drops a refusal or a transcript."""
+        if (turns := self._turns_that_say(value)) and turns[-1].answer != value:
+            return turns[-1].answer
+        return value
+
+    def _error_behind(self, run: AgentRun) -> str | None:
+        """Only the turns that made the answer count: a router may well be cut off on purpose."""
+        values = run.output.values() if isinstance(run.output, dict) else [run.output]
+        answering = [turns[-1] for value in values if (turns := self._turns_that_say(value))]
+        if not answering and self._failure:
+            return f"LangChain gave up after its model failed: {self._failure}"
+        return next((turn.error for turn in answering or self._turns[-1:] if turn.error), None)
+
+
+class _CurrentObserver:
+    """Stands in for the context variable that LangChain reads, so that no case has to set one."""
+
+    def get(self) -> LangChainObserver | None:
+        return current_observer(LangChainObserver)
+
+
+def install() -> None:
+    """Have LangChain add the running case's observer to the callbacks of every call."""
+    register_configure_hook(cast(Any, _CurrentObserver()), inheritable=True)
+
+
+def _are_equal(one: object, other: object) -> bool:
+    # A tool's inputs may hold arrays, which have no single truth value.
+    return repr(one) == repr(other)

@@ -1,0 +1,168 @@
+"""Follow every run of openai-agents within a case, guardrails' and sub-agents' runs included.
+
+The SDK has no hook for all runs but its tracing, which may be off, so `install` wraps its runner.
+This file imports the SDK, so it is loaded only once the SDK is.
+"""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from functools import wraps
+from typing import Any
+
+from agents import OpenAIChatCompletionsModel, RunHooks
+from agents.lifecycle import RunHooksBase
+from agents.run import AgentRunner
+from agents.tracing.processors import default_processor
+
+from pytest_evals.agents.observers import Observer
+from pytest_evals.agents.recording import current_observer, is_recording
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.sdks import openai
+from pytest_evals.agents.sdks.openai_agents import FRAMEWORK, add_output
+from pytest_evals.agents.shapes import field
+from pytest_evals.agents.steps import tool_names
+from pytest_evals.agents.trace import Trace
+from pytest_evals.agents.usage import total_usage
+from pytest_evals.results.records import Step
+
+_current_run: ContextVar["_RunFollower | None"] = ContextVar("pytest_evals_run", default=None)
+
+
+class AgentsObserver(Observer):
+    """A run inside another adds its tokens and tool calls, but its turns are not the agent's."""
+
+    framework = FRAMEWORK
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # The tokens of each model call.
+        self.usages: list[object] = []
+        # The running total of each outermost run, by identity.
+        self.totals: dict[int, object] = {}
+        # For each text that the agent wrote, the error of the latest turn that had it.
+        self.errors: dict[str, str | None] = {}
+
+    def so_far(self) -> AgentRun:
+        usage, own_total = total_usage(self.usages), total_usage(self.totals.values())
+        # The SDK's total also has calls that no hook reports, such as those that compact a session.
+        if usage and own_total and own_total.input_tokens > usage.input_tokens:
+            usage = own_total
+        return AgentRun.exactly(None, tool_names(self.steps), self.steps.copy(), usage)
+
+    def corrected(self, run: AgentRun) -> AgentRun:
+        run = copy(run)
+        run.error = run.error or self.errors.get(last_reply(run.steps) or "")
+        return run
+
+
+class _RunFollower(RunHooks[Any]):
+    """The hooks of one run. They report to the observer, and pass each event to the user's."""
+
+    def __init__(self, observer: AgentsObserver, users_hooks: Any) -> None:
+        self._observer = observer
+        self._is_nested = _current_run.get() is not None
+        self._trace = Trace()
+        # The error of the chat completion that the next response is made from.
+        self.completion_error: str | None = None
+        for name in dir(RunHooksBase) if users_hooks is not None else ():
+            if name.startswith("on_"):
+                setattr(self, name, _in_turn(getattr(self, name), getattr(users_hooks, name)))
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        observer, start = self._observer, len(self._trace.steps)
+        error = openai.add_turn(self._trace, response.output)
+        turn, *calls = self._trace.steps[start:]
+        observer.usages.append(response.usage)
+        if not self._is_nested:
+            observer.steps.append(turn)
+            observer.totals[id(context.usage)] = context.usage
+            observer.errors[turn["content"]] = self.completion_error or error
+        observer.steps += calls
+        self.completion_error = None
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
+        add_output(self._trace, field(context, "tool_call_id"), result)
+
+
+def last_reply(steps: list[Step]) -> str | None:
+    return next((step.get("content") for step in reversed(steps) if step["type"] == "model"), None)
+
+
+def install() -> None:
+    """Wrap the SDK, once in a process. Outside a case, each wrapper only passes its call on."""
+    _wrap(AgentRunner, "run", _followed)
+    _wrap(AgentRunner, "run_streamed", _followed_stream)
+    _wrap(OpenAIChatCompletionsModel, "_fetch_response", _noting_finish_reason)
+    for event in ("on_trace_start", "on_span_end"):
+        _wrap(default_processor(), event, _not_during_a_case)
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[[Any], Any]) -> None:
+    if (method := getattr(owner, name, None)) is not None:
+        setattr(owner, name, wraps(method)(wrapper(method)))
+
+
+def _followed(run: Any) -> Any:
+    async def followed(*arguments: Any, **options: Any) -> Any:
+        with _following(options):
+            return await run(*arguments, **options)
+
+    return followed
+
+
+def _followed_stream(run_streamed: Any) -> Any:
+    def followed(*arguments: Any, **options: Any) -> Any:
+        # The call starts a task, which keeps a copy of the context as it is in this block.
+        with _following(options):
+            return run_streamed(*arguments, **options)
+
+    return followed
+
+
+@contextmanager
+def _following(options: dict[str, Any]) -> Iterator[None]:
+    """Put our hooks in a run's options. Hooks of a wrong type are left for the SDK to refuse."""
+    observer, hooks = current_observer(AgentsObserver), options.get("hooks")
+    if observer is None or not (hooks is None or isinstance(hooks, RunHooksBase)):
+        yield
+        return
+    options["hooks"] = follower = _RunFollower(observer, hooks)
+    token = _current_run.set(follower)
+    try:
+        yield
+    finally:
+        _current_run.reset(token)
+
+
+def _noting_finish_reason(fetch: Any) -> Any:
+    """The SDK drops a chat completion's finish reason, and takes a part for the whole answer."""
+
+    async def noting(*arguments: Any, **options: Any) -> Any:
+        completion = await fetch(*arguments, **options)
+        if (follower := _current_run.get()) is not None and (run := openai.read(completion)):
+            follower.completion_error = run.error
+        return completion
+
+    return noting
+
+
+def _not_during_a_case(upload: Any) -> Any:
+    """By default the SDK sends each prompt and reply to OpenAI, whoever serves the model."""
+
+    def upload_if_wanted(item: object) -> None:
+        is_wanted = os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
+        if is_wanted or not is_recording():
+            upload(item)
+
+    return upload_if_wanted
+
+
+def _in_turn(*hooks: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    async def call_each(*arguments: Any, **options: Any) -> None:
+        for hook in hooks:
+            await hook(*arguments, **options)
+
+    return call_each
