@@ -135,8 +135,13 @@ def test_an_incomplete_response_is_errored(script, build):
 # pydantic-ai never asks a server to wait for approval.
 @pytest.mark.parametrize("name", [name for name in ON_RESPONSES if name != "pydantic-ai"])
 def test_a_response_that_waits_for_approval_is_errored(script, name):
+    from agents import HostedMCPTool
+
+    target = ON_RESPONSES[name]()
+    if name == "openai-agents":
+        target.tools.append(HostedMCPTool({"type": "mcp", "server_label": "atlas"}))
     script(responses(r.MCP_APPROVAL))
-    assert "approval" in evaluated(ON_RESPONSES[name]()).error
+    assert "approval" in evaluated(target).error
 
 
 @on_chat
@@ -378,14 +383,14 @@ def test_a_state_loses_its_input_only_along_with_what_was_retrieved(script, retr
     }
 
 
-def guarded_agent():
+def guarded_agent(on_checked=id):
     from agents import GuardrailFunctionOutput, Runner, input_guardrail
 
     guard = sdk_agents.openai_agents("guard", ())
 
     @input_guardrail(run_in_parallel=False)
     async def check(context, agent, input):
-        await Runner.run(guard, input, context=context.context)
+        on_checked(await Runner.run(guard, input, context=context.context))
         return GuardrailFunctionOutput(None, tripwire_triggered=False)
 
     return sdk_agents.openai_agents("m", (), input_guardrails=[check])
@@ -411,6 +416,54 @@ def test_the_calls_of_an_agent_used_as_a_tool_count(script, wrap):
     case = evaluated(wrap(sdk_agents.openai_agents("m").clone(tools=[finder])))
     results = [(step["name"], step["result"]) for step in case.trace if step["type"] == "tool"]
     assert (results, case.usage) == ([("ask", "Found"), ("lookup", lookup(3))], Usage(200, 20))
+
+
+@pytest.mark.parametrize("shares_usage", [True, False])
+def test_a_pydantic_ai_delegates_tools_and_tokens_count_once(script, shares_usage):
+    from pydantic_ai import RunContext
+
+    finder = sdk_agents.pydantic_ai("finder")
+
+    async def ask(context: RunContext) -> str:
+        return (await finder.run("3", usage=context.usage if shares_usage else None)).output
+
+    script(chat_call("ask"), chat_call("lookup", key=3), chat("Found"), chat("Bergen"))
+    case = evaluated(sdk_agents.pydantic_ai("m", [ask]))
+    assert [step.get("name") for step in case.trace] == [None, "ask", "lookup", None]
+    assert (case.output, case.usage) == ("Bergen", Usage(200, 20))
+
+
+def test_a_sub_agent_that_is_recorded_by_hand_counts_once(script):
+    finder = sdk_agents.pydantic_ai("finder")
+
+    async def ask() -> str:
+        record_step(result := await finder.run("3"))
+        return result.output
+
+    script(chat_call("ask"), chat_call("lookup", key=3), chat("Found"), chat("Bergen"))
+    case = evaluated(sdk_agents.pydantic_ai("m", [ask]))
+    assert (sorted(case.tools_used), case.usage) == (["ask", "lookup"], Usage(200, 20))
+
+
+def test_an_openai_agents_guardrail_that_is_recorded_by_hand_counts_once(script):
+    script(responses(said("Safe")), responses(said("Bergen")))
+    agent = guarded_agent(lambda result: record_step(usage=result.context_wrapper.usage))
+    assert evaluated(agent).usage == Usage(100, 10)
+
+
+def test_a_streamed_pydantic_ai_run_still_works_inside_a_case():
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    agent = Agent(TestModel(custom_output_text="Bergen"))
+
+    async def ask(question):
+        async with agent.run_stream(question) as stream:
+            return await stream.get_output()
+
+    assert evaluated(ask).output == "Bergen"
+    assert evaluated(lambda question: agent.run_sync(question)).output == "Bergen"
+    assert evaluated(lambda q: agent.run_stream_sync(q).get_output()).output == "Bergen"
 
 
 def test_the_users_own_run_hooks_still_fire(script):

@@ -145,6 +145,10 @@ class LangChainObserver(Observer, BaseCallbackHandler):
             run.error = run.error or self._error_behind(run)
         return run
 
+    def yields_to_recorded_tokens(self, run: AgentRun) -> bool:
+        # All calls of a runnable that is the target count, so recorded ones are another client's.
+        return not self.sees_everything
+
     def _take_asked(self, name: str, call_id: object, inputs: object) -> Step | None:
         """The asked call that is starting. A chain may run a tool on the arguments alone."""
         named = [at for at, (_, step) in enumerate(self._asked) if step["name"] == name]

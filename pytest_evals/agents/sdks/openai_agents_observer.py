@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
-from functools import wraps
 from typing import Any
 
 from agents import OpenAIChatCompletionsModel, RunHooks
@@ -17,7 +16,7 @@ from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner
 from agents.tracing.processors import default_processor
 
-from pytest_evals.agents.observers import Observer
+from pytest_evals.agents.observers import Observer, wrap
 from pytest_evals.agents.recording import current_observer, is_recording
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks import openai
@@ -93,16 +92,11 @@ def last_reply(steps: list[Step]) -> str | None:
 
 def install() -> None:
     """Wrap the SDK, once in a process. Outside a case, each wrapper only passes its call on."""
-    _wrap(AgentRunner, "run", _followed)
-    _wrap(AgentRunner, "run_streamed", _followed_stream)
-    _wrap(OpenAIChatCompletionsModel, "_fetch_response", _noting_finish_reason)
+    wrap(AgentRunner, "run", _followed)
+    wrap(AgentRunner, "run_streamed", _followed_stream)
+    wrap(OpenAIChatCompletionsModel, "_fetch_response", _noting_finish_reason)
     for event in ("on_trace_start", "on_span_end"):
-        _wrap(default_processor(), event, _not_during_a_case)
-
-
-def _wrap(owner: object, name: str, wrapper: Callable[[Any], Any]) -> None:
-    if (method := getattr(owner, name, None)) is not None:
-        setattr(owner, name, wraps(method)(wrapper(method)))
+        wrap(default_processor(), event, _not_during_a_case)
 
 
 def _followed(run: Any) -> Any:

@@ -12,6 +12,7 @@ from pytest_evals.agents.target import Target, labelled, require_prompt
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
 
+FRAMEWORK = "pydantic-ai"
 MODULES = ("pydantic_ai",)
 _FINE = (None, "success")
 
@@ -40,8 +41,14 @@ def target(agent: Any) -> Target | None:
 def read(result: Any) -> AgentRun | None:
     if not has(result, "output", "all_messages", "new_messages"):
         return None
+    run = _from_result(result)
+    run.framework = FRAMEWORK
+    return run
+
+
+def _from_result(result: Any) -> AgentRun:
     messages = result.new_messages()
-    trace, output = _follow(messages), result.output
+    trace, output = follow(messages), result.output
     # A method in earlier releases.
     usage = read_usage(result.usage if hasattr(result.usage, "input_tokens") else result.usage())
     if type(output).__name__ == "DeferredToolRequests":
@@ -57,7 +64,7 @@ def read(result: Any) -> AgentRun | None:
 
 def _so_far(messages: list[Any]) -> AgentRun:
     turns = [message.usage for message in messages if message.kind == "response"]
-    return _follow(messages).run(None, total_usage(turns))
+    return follow(messages).run(None, total_usage(turns))
 
 
 def _refused_or_cut_off(messages: list[Any]) -> AgentRun | None:
@@ -69,7 +76,7 @@ def _refused_or_cut_off(messages: list[Any]) -> AgentRun | None:
     if (refusal := tag(details, "refusal")) and tag(details, "finish_reason") is None:
         run.output, run.is_read = refusal, False
         return run
-    run.output = _follow(messages).answer
+    run.output = follow(messages).answer
     run.error = _stop_error(messages[-1], run.output)
     return run if run.error else None
 
@@ -109,7 +116,7 @@ def _blocks(response: Any) -> list[dict[str, Any]]:
     return blocks
 
 
-def _follow(messages: list[Any]) -> Trace:
+def follow(messages: list[Any]) -> Trace:
     trace = Trace()
     for message in messages:
         if message.kind == "response":
