@@ -5,21 +5,20 @@ from operator import is_
 from typing import Any
 
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.shapes import has
+from pytest_evals.agents.shapes import has, tag
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
 from pytest_evals.agents.usage import total_usage
 
 PLAIN_TYPES = frozenset({str, int, float, bool, type(None), bytes})
-# A dict with none of these keys is no SDK's result, which spares most dicts the readers.
-RESULT_KEYS = frozenset(
+# Keys that an SDK's result has, and a user's own data seldom does.
+_RESULT_KEYS = frozenset(
     {
         *("object", "choices", "role", "finish_reason", "stop_reason"),  # OpenAI and Anthropic
         *("candidates", "finishReason", "prompt_feedback", "promptFeedback"),  # Gemini
         *("usage_metadata", "usageMetadata"),
         *("done", "stopReason", "ResponseMetadata"),  # Ollama and Bedrock
         *("messages", "__interrupt__", "response_metadata", "parsing_error"),  # LangChain
-        *("data", "lc", "output"),
-        "parts",  # pydantic-ai
+        "lc",
     }
 )
 # An SDK's object with none of these, such as token counts or a tool call, is data like any other.
@@ -38,6 +37,17 @@ class ContainerRun(AgentRun):
     __slots__ = ("responses",)
     # Each response with its own run, so that one which was also recorded can count once.
     responses: list[tuple[object, AgentRun]]
+
+
+def may_be_result(value: dict[Any, Any]) -> bool:
+    """A quick test that spares most dicts the readers."""
+    return (
+        not _RESULT_KEYS.isdisjoint(value)
+        # LangChain's and pydantic-ai's dumps of a message, and an AgentExecutor that gave up.
+        or ("data" in value and "type" in value)
+        or ("parts" in value and "kind" in value)
+        or (tag(value, "output") or "").startswith("Agent stopped")
+    )
 
 
 def read_container(value: object, read: Reader) -> AgentRun | None:
@@ -85,7 +95,7 @@ class _Search:
     def _answer(self, part: Any, levels: int) -> Any:
         if type(part) in PLAIN_TYPES:
             return part
-        if isinstance(part, list | tuple) or (isinstance(part, dict) and not _may_be_result(part)):
+        if isinstance(part, list | tuple) or (isinstance(part, dict) and _is_own_data(part)):
             return self.answers_in(part, levels)
         from pytest_evals.agents import sdks
 
@@ -103,7 +113,7 @@ class _Search:
         return part
 
 
-def _may_be_result(part: dict[Any, Any]) -> bool:
+def _is_own_data(part: dict[Any, Any]) -> bool:
     """A chat message as a dict is part of the user's own data, such as a history."""
     is_chat_message = "role" in part and "stop_reason" not in part
-    return not is_chat_message and not RESULT_KEYS.isdisjoint(part)
+    return is_chat_message or not may_be_result(part)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -18,11 +18,10 @@ from pytest_evals.agents.merging import (
     without_history,
 )
 from pytest_evals.agents.observers import Observer, install_observers, with_observed
+from pytest_evals.agents.recorded_calls import RecordedCalls
 from pytest_evals.agents.results import read_response, read_result
 from pytest_evals.agents.run import AgentRun, Conversation, error_text
-from pytest_evals.agents.shapes import field, tag
 from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
-from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.errors import EvalsError
 from pytest_evals.results.records import Step, Usage
 
@@ -57,12 +56,8 @@ class Recording:
         """Forget a try that was refused."""
         self._progress = None
         self._steps: list[Step] = []
-        self._usages: list[Usage | None] = []
+        self._calls = RecordedCalls()
         self._observers: dict[type[Observer], Any] = {}
-        # Each response that was recorded whole, with its run.
-        self._responses: list[tuple[object, AgentRun]] = []
-        # Usage objects as the SDK gave them.
-        self._reported: list[object] = []
         # The tokens of each call of a built-in judge.
         self.judged: list[Usage | None] = []
         # Calls that a recorded response asked for, whose results may be recorded next.
@@ -103,7 +98,7 @@ class Recording:
 
     @property
     def usage(self) -> Usage | None:
-        return self.merged(AgentRun(None)).usage if self._usages or self._is_watched else None
+        return self.merged(AgentRun(None)).usage if self._calls.usages or self._is_watched else None
 
     @property
     def _is_watched(self) -> bool:
@@ -112,72 +107,26 @@ class Recording:
     def merged(self, run: AgentRun, result: object = None) -> AgentRun:
         """The run, read from `result`, with what was recorded; the same object if nothing was."""
         responses = [result]
-        if isinstance(run, ContainerRun) and self._usages:
-            run = self._without_recorded_tokens(run)
+        if isinstance(run, ContainerRun) and self._calls.usages:
+            run = self._calls.without_recorded(run)
             responses = [response for response, _ in run.responses]
         if (progress := self._progress) is not None:
             run = with_observed(run, progress())
         for observer in tuple(self._observers.values()):
-            run = observer.complete(run, are_tokens_recorded=bool(self._usages))
-        if not self._steps and not self._usages:
+            run = observer.complete(run, are_tokens_recorded=bool(self._calls.usages))
+        if not self._steps and not self._calls.usages:
             return run
         recorded = self._steps.copy()
-        error = run.error or self._recorded_error(run)
+        error = run.error or self._calls.error_behind(run)
         if isinstance(run, Conversation):
             run = without_history(recorded, run)
         steps = merge_steps(recorded, run.steps)
         tools = run.tools_used
         if tools is not None or tools_shown(recorded) is not None:
             tools = merge_tools(steps, tools or [])
-        if self._is_recorded(result):
-            usage = total_usage(self._usages)
-        else:
-            has_further_turns = 0 < count_turns(recorded) < count_turns(steps)
-            is_new = has_further_turns or any(map(self._is_another_call, responses))
-            usage = self._total(run.usage, is_new)
+        has_further_turns = 0 < count_turns(recorded) < count_turns(steps)
+        usage = self._calls.total(run.usage, responses, has_further_turns=has_further_turns)
         return AgentRun.exactly(run.output, tools, steps, usage, error)
-
-    def _recorded_error(self, run: AgentRun) -> str | None:
-        """A list of messages, or a text, does not show that its last reply was cut off."""
-        if not self._responses or not (last := self._responses[-1][1]).error:
-            return None
-        if isinstance(run.output, str) and isinstance(last.output, str):
-            return last.error if run.output.strip() == last.output.strip() else None
-        return last.error if run.output is None else None
-
-    def _is_recorded(self, response: object) -> bool:
-        """Whether this very response, or its own usage object, was given to `record_step`."""
-        if isinstance(response, AgentRun) or not (self._responses or self._reported):
-            return False
-        usage = _usage_object(response)
-        recorded = [one for one, _ in self._responses] + self._reported
-        return any(one is response or one is usage for one in recorded)
-
-    def _without_recorded_tokens(self, run: ContainerRun) -> ContainerRun:
-        run = copy(run)
-        run.responses = [pair for pair in run.responses if not self._is_recorded(pair[0])]
-        run.usage = total_usage(own.usage for _, own in run.responses)
-        return run
-
-    def _is_another_call(self, result: object) -> bool:
-        """Equal counts are usually one call seen twice, but samples of one prompt have them too."""
-        recorded_ids = [_response_id(response) for response, _ in self._responses]
-        if any(recorded_ids) and (response_id := _response_id(result)):
-            return response_id not in recorded_ids
-        # An SDK makes an object for each call, so another object of the same class is another call.
-        own = _usage_object(result)
-        recorded = [_usage_object(one) for one, _ in self._responses] + self._reported
-        return hasattr(own, "model_dump") and any(type(one) is type(own) for one in recorded)
-
-    def _total(self, returned: Usage | None, has_further_turns: bool) -> Usage | None:
-        recorded = total_usage(self._usages)
-        if not has_further_turns:
-            if not any(self._usages):
-                return returned
-            # The run may report the total of what was recorded, or be the last recorded response.
-            if returned in (None, recorded, self._usages[-1]):
-                return recorded
-        return total_usage([recorded, returned])
 
     def _add(self, step: Step) -> None:
         if step["type"] == "tool":
@@ -191,7 +140,6 @@ class Recording:
         steps = [dict(step) for step in run.steps]
         self._steps += steps
         self._asked += [step for step in steps if step["type"] == "tool" and not is_answered(step)]
-        self._usages.append(run.usage)
 
 
 def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> None:
@@ -209,12 +157,11 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
-        recording._responses.append((step, run))
+        recording._calls.add_response(step, run)
     elif fields or step is not None:
         recording._add(_described(step, fields))
     if usage is not None:
-        recording._usages.append(read_usage(usage))
-        recording._reported.append(usage)
+        recording._calls.add_usage(usage)
 
 
 def record_judgement(usage: Usage | None) -> bool:
@@ -255,17 +202,6 @@ def watching(progress: Callable[[], AgentRun]) -> Iterator[None]:
     recording._progress = progress
     yield
     recording._progress = None
-
-
-def _usage_object(response: object) -> object:
-    """The SDK's own object for a response's tokens. Ollama's response holds the counts itself."""
-    found = (field(response, name) for name in ("usage", "usage_metadata"))
-    return next((usage for usage in found if usage is not None), response)
-
-
-def _response_id(response: object) -> str | None:
-    request = field(response, "ResponseMetadata")
-    return tag(response, "id") or tag(response, "response_id") or tag(request, "RequestId")
 
 
 def _may_leave_work_running(error: type[BaseException]) -> bool:

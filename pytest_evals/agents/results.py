@@ -5,7 +5,7 @@ from contextlib import suppress
 from numbers import Number
 from typing import Any
 
-from pytest_evals.agents.containers import PLAIN_TYPES, RESULT_KEYS, read_container
+from pytest_evals.agents.containers import PLAIN_TYPES, may_be_result, read_container
 from pytest_evals.agents.reasoning import may_hold_reasoning, without_reasoning
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.shapes import field, has, packages
@@ -92,7 +92,7 @@ def _with_answer_read(run: AgentRun) -> AgentRun:
 def _is_plain_container(value: object) -> bool:
     """Whether it can be told at a glance, with no SDK's file loaded, that this is no response."""
     if isinstance(value, dict):
-        return RESULT_KEYS.isdisjoint(value)
+        return not may_be_result(value)
     # By exact type, as a named tuple may be a run.
     if type(value) is list or type(value) is tuple:
         return not value or type(value[0]) in PLAIN_TYPES

@@ -446,9 +446,11 @@ def test_a_sub_agent_that_is_recorded_by_hand_counts_once(script):
 
 
 def test_an_openai_agents_guardrail_that_is_recorded_by_hand_counts_once(script):
-    script(responses(said("Safe")), responses(said("Bergen")))
+    check = responses(said("Safe"))
+    check["usage"] |= {"input_tokens": 7, "output_tokens": 1}
+    script(check, responses(said("Bergen")))
     agent = guarded_agent(lambda result: record_step(usage=result.context_wrapper.usage))
-    assert evaluated(agent).usage == Usage(100, 10)
+    assert evaluated(agent).usage == Usage(57, 6)
 
 
 def test_a_streamed_pydantic_ai_run_still_works_inside_a_case():
@@ -464,6 +466,17 @@ def test_a_streamed_pydantic_ai_run_still_works_inside_a_case():
     assert evaluated(ask).output == "Bergen"
     assert evaluated(lambda question: agent.run_sync(question)).output == "Bergen"
     assert evaluated(lambda q: agent.run_stream_sync(q).get_output()).output == "Bergen"
+
+
+def test_the_input_list_of_an_agent_with_an_mcp_server(script):
+    ask = run_by_hand(sdk_agents.openai_agents("m", ()))
+
+    async def transcript(question):
+        return (await ask(question)).to_input_list()
+
+    script(responses(r.MCP_LISTING, r.MCP_CALL, said("Bergen")))
+    case = evaluated(transcript)
+    assert (case.output, case.tools_used) == ("Bergen", ["find"])
 
 
 def test_the_users_own_run_hooks_still_fire(script):

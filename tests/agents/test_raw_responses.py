@@ -146,6 +146,22 @@ def test_text_before_a_hosted_tool_is_only_in_the_trace(clients, reply, tool):
         assert "I will" in run.steps[0]["content"]
 
 
+def test_parsed_output_is_that_of_the_final_answer(clients):
+    from pydantic import BaseModel
+
+    class Key(BaseModel):
+        key: int
+
+    draft, final = said('{"key": 1}', phase="commentary"), said('{"key": 3}', phase="final_answer")
+    clients.script(responses(draft, final), gemini({"text": '{"key": 3}'}))
+    config = {"response_mime_type": "application/json", "response_schema": Key}
+    for response in (
+        clients.openai.responses.parse(model="m", input="?", text_format=Key),
+        clients.gemini.models.generate_content(model="m", contents="?", config=config),
+    ):
+        assert read_result(response).output == Key(key=3)
+
+
 def test_a_grounded_answer_used_a_search(clients):
     reply = gemini({"text": "Bergen"}, groundingMetadata={"webSearchQueries": ["city"]})
     assert read_result(clients.fetch(reply)).tools_used == ["google_search"]
