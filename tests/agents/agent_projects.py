@@ -24,7 +24,9 @@ def run_evals(folder, files, *arguments, environment=None):
     for name, code in files.items():
         (folder / name).write_text(code, encoding="utf-8")
     variables = os.environ | (environment or {})
-    variables["PYTHONPATH"] = os.pathsep.join(map(str, (folder, HERE, HERE.parent)))
+    # The checkout is listed so that it is tested even where another copy is installed.
+    paths = (folder, HERE, HERE.parent, HERE.parents[1])
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, paths))
     command = [sys.executable, "-m", "pytest", "-p", "no:randomly", "-p", "no:asyncio", "--evals"]
     done = subprocess.run(
         [*command, "--eval-json=run.json", *arguments],
