@@ -1,6 +1,8 @@
-"""Read the SDK responses inside a user's own dict, tuple or list, and leave the rest as it is."""
+"""Read the SDK responses inside a user's own dict, list or record, and leave the rest as it is."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import fields, is_dataclass
 from operator import is_
 from typing import Any
 
@@ -50,6 +52,12 @@ def may_be_result(value: dict[Any, Any]) -> bool:
     )
 
 
+def is_record(value: object) -> bool:
+    """Whether it is a dataclass or a pydantic model."""
+    kind = type(value)
+    return is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__")
+
+
 def read_container(value: object, read: Reader) -> AgentRun | None:
     """None if the value holds nothing of an SDK's. `read` reads one response."""
     search = _Search(read)
@@ -80,6 +88,8 @@ class _Search:
 
     def answers_in(self, container: Any, levels: int) -> Any:
         """A copy with each response as its answer; the same object if it holds none."""
+        if not isinstance(container, dict | list | tuple):
+            return self._answers_in_record(container, levels)
         parts = container.values() if isinstance(container, dict) else container
         if not levels or PLAIN_TYPES.issuperset(map(type, parts)):
             return container
@@ -92,6 +102,18 @@ class _Search:
             return getattr(container, "_make", tuple)(answers)
         return answers
 
+    def _answers_in_record(self, record: Any, levels: int) -> Any:
+        names = [one.name for one in fields(record)] if is_dataclass(record) else vars(record)
+        values = {name: getattr(record, name, None) for name in names}
+        answers = self.answers_in(values, levels)
+        if answers is values:
+            return record
+        changed = copy(record)
+        for name, answer in answers.items():
+            # A frozen record refuses the usual way to set a field.
+            object.__setattr__(changed, name, answer)
+        return changed
+
     def _answer(self, part: Any, levels: int) -> Any:
         if type(part) in PLAIN_TYPES:
             return part
@@ -100,7 +122,7 @@ class _Search:
         from pytest_evals.agents import sdks
 
         if not isinstance(part, dict | AgentRun) and not sdks.is_internal(part):
-            return part
+            return self.answers_in(part, levels) if is_record(part) else part
         if (run := self._read(part)) is not None:
             self.found[id(part)] = part, run
             return run.output

@@ -60,6 +60,8 @@ class Recording:
         self._observers: dict[type[Observer], Any] = {}
         # The tokens of each call of a built-in judge.
         self.judged: list[Usage | None] = []
+        # The Score that each of those calls gave, even if a scorer then made another of it.
+        self.verdicts: list[Any] = []
         # Calls that a recorded response asked for, whose results may be recorded next.
         self._asked: list[Step] = []
 
@@ -169,6 +171,11 @@ def record_judgement(usage: Usage | None) -> bool:
     if (recording := _current.get()) is not None:
         recording.judged.append(usage)
     return recording is not None
+
+
+def record_verdict(score: float) -> None:
+    if (recording := _current.get()) is not None:
+        recording.verdicts.append(score)
 
 
 def is_recording() -> bool:

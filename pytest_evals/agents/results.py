@@ -5,7 +5,7 @@ from contextlib import suppress
 from numbers import Number
 from typing import Any
 
-from pytest_evals.agents.containers import PLAIN_TYPES, may_be_result, read_container
+from pytest_evals.agents.containers import PLAIN_TYPES, is_record, may_be_result, read_container
 from pytest_evals.agents.reasoning import may_hold_reasoning, without_reasoning
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.shapes import field, has, packages
@@ -34,7 +34,7 @@ def read_result(value: object) -> AgentRun | None:
     if isinstance(value, dict | list | tuple) and (run := read_container(value, read_response)):
         return run
     _require_value(value)
-    return None
+    return read_container(value, read_response) if is_record(value) else None
 
 
 def read_response(value: object) -> AgentRun | None:

@@ -45,6 +45,8 @@ class TrialRun:
     _judging: Recording | None = None
     # The tokens that users' own judges gave with their scores.
     _own_judges: tuple[Usage | None, ...] = ()
+    # The built-in judges whose replies came with a score.
+    _noted_judges: tuple[str | None, ...] = ()
 
     def __init__(self, work: Work, index: int, stored: Trial | None) -> None:
         self.work = work
@@ -75,6 +77,8 @@ class TrialRun:
             self._end_with(error)
         if (judging := self._judging) is not None:
             self._count_judges(judging)
+            if judging.verdicts:
+                self._note_inner_judges(judging.verdicts.copy())
         record.duration += attempts.elapsed()
         record.retries = attempts.retries
         return record
@@ -220,12 +224,29 @@ class TrialRun:
             return
         if value.reason:
             record.reasons[name] = self._text(value.reason)
-        if value.reply is not None:
-            record.judge_replies = {**(record.judge_replies or {}), name: self._text(value.reply)}
-        if value.unreadable:
-            record.unreadable += (name,)
+        self._note_reply(name, value)
         if (value.usage or value.reply is not None) and not value.is_counted:
             self._own_judges += (value.usage,)
+
+    def _note_reply(self, name: str, score: Score) -> None:
+        record = self.record
+        self._noted_judges += (score.judge,)
+        if score.reply is not None:
+            record.judge_replies = {**(record.judge_replies or {}), name: self._text(score.reply)}
+        if score.unreadable:
+            record.unreadable += (name,)
+
+    def _note_inner_judges(self, verdicts: list[Score]) -> None:
+        """Keep the replies of judges whose scores the user's code turned into plain numbers.
+
+        The gate could not tell otherwise that such a judge is down. If the code asked a judge
+        again, one reply that could be read is enough.
+        """
+        best = {score.judge: score for score in verdicts}
+        best |= {score.judge: score for score in verdicts if not score.unreadable}
+        for judge, score in best.items():
+            if judge not in self._noted_judges:
+                self._note_reply(self._text(str(judge)), score)
 
     def _count_judges(self, judging: Recording) -> None:
         """One call of unknown size makes the total unknown."""

@@ -16,7 +16,8 @@ Stage: TypeAlias = Literal["fixture", "target", "scorer"]
 RegressionRule: TypeAlias = Literal["any", "significant"]
 
 # One step of a trace. "type" is "model" (with "content"), "tool" (with "name" and, where known,
-# "arguments", "result" and "error") or "note" (with "content"). A user's own keys are kept.
+# "arguments", "result" and "error"), "note" or "reasoning" (both with "content"). A user's own
+# keys are kept.
 Step: TypeAlias = dict[str, Any]
 
 

@@ -56,7 +56,9 @@ class Secrets:
 
     def refresh(self) -> None:
         self._variables, self._stale_at = len(os.environ), time.monotonic() + _FRESH_SECONDS
-        for name, value in os.environ.copy().items() - self._seen:
+        # Another thread may remove a variable at any moment, and then a copy would raise.
+        variables = {(name, os.environ.get(name, "")) for name in os.environ}
+        for name, value in variables - self._seen:
             for secret in _secrets_in_variable(name, value):
                 self._remember(name, secret)
             self._seen.add((name, value))

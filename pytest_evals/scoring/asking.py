@@ -21,8 +21,8 @@ class _Reply(NamedTuple):
     returned: Any
 
 
-def ask_judge(judge: "Target", prompt: str, scale: Scale) -> Calls:
-    from pytest_evals.agents.recording import record_judgement
+def ask_judge(judge: "Target", prompt: str, scale: Scale, description: str) -> Calls:
+    from pytest_evals.agents.recording import record_judgement, record_verdict
 
     reply = yield _call(judge, prompt)
     run = reply.run
@@ -41,7 +41,8 @@ def ask_judge(judge: "Target", prompt: str, scale: Scale) -> Calls:
         reason = shortened(read_reason(answer), 1000)
     raw = _with_reasoning(reply)
     score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
-    score.is_counted = is_counted
+    score.is_counted, score.judge = is_counted, description
+    record_verdict(score)
     return score
 
 

@@ -116,16 +116,17 @@ def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer
         from pytest_evals.agents.targets import resolve_target
 
         target = resolve_target(agent)
+        description = describe(name, target.name, **options)
 
         def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
             if question.needs_reference:
                 require_reference(expected, name)
             prompt = _prompt(_sections(question, run.output, expected, input, case), question.scale)
-            return drive(ask_judge(target, prompt, question.scale), target.is_async)
+            return drive(ask_judge(target, prompt, question.scale, description), target.is_async)
 
         return BoundScorer(
             call,
-            describe(name, target.name, **options),
+            description,
             is_async=target.is_async,
             needs_expected=question.needs_reference,
             fields=() if question.context_field is None else (question.context_field,),

@@ -27,6 +27,8 @@ class Score(float):
     usage: "Usage | None"
     # The case has counted these tokens already.
     is_counted = False
+    # The description of the built-in judge that gave it.
+    judge: str | None = None
 
     def __new__(
         cls,

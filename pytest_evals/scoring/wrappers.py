@@ -90,6 +90,7 @@ def _with_judgements(best: Any, judged: list[Score]) -> Score:
         usage=total_usage(one.usage for one in judged),
     )
     score.is_counted = all(one.is_counted for one in judged)
+    score.judge = getattr(source, "judge", None)
     return score
 
 

@@ -1,7 +1,9 @@
 """What the raw clients return: whole, cut off, inside the user's own data, or unreadable."""
 
+import dataclasses
 from collections import namedtuple
 
+import pydantic
 import pytest
 import replies as r
 from replies import bedrock, chat, claude, gemini, ollama, ollama_chat, responses, said
@@ -257,6 +259,29 @@ def test_a_response_in_the_users_own_data_is_its_answer(clients, reply):
             assert (run.output, run.usage) == (hold("Bergen"), TOKENS)
             assert type(run.output) is type(hold(form))
             assert read_result(AgentRun(hold(form))) == run
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Timed:
+    reply: object
+    seconds: float
+
+
+class Typed(pydantic.BaseModel):
+    reply: object
+    seconds: float
+
+
+@pytest.mark.parametrize("record", [Timed, Typed])
+def test_a_response_in_a_record_becomes_its_answer(clients, record):
+    response = clients.fetch(chat("Os", "length"))
+    held = record(reply=response, seconds=0.2)
+    run = read_result(held)
+    assert (run.output, run.usage) == (record(reply="Os", seconds=0.2), TOKENS)
+    assert run.was_cut_off
+    assert held.reply is response
+    assert read_result([held]).output == [run.output]
+    assert read_result(run.output) is None
 
 
 def test_the_calls_of_a_response_in_a_tuple_are_the_runs():

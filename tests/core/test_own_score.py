@@ -19,7 +19,7 @@ async def waiting(output, expected):
     return 0.5
 
 
-def evaluated(tmp_path, scorers, score=None):
+def evaluated(tmp_path, scorers, score=None, **overrides):
     options = {
         "dataset": [{"input": "Capital?", "answer": "Oslo"}],
         "target": searching,
@@ -27,7 +27,7 @@ def evaluated(tmp_path, scorers, score=None):
         "scorers": scorers,
     }
     members = {"Meta": type("Meta", (), options)} | ({"score": score} if score else {})
-    return type("A", (Eval,), members).evaluate(eval_dir=tmp_path, progress=False)
+    return type("A", (Eval,), members).evaluate(eval_dir=tmp_path, progress=False, **overrides)
 
 
 def extended(self, case, output):
@@ -81,3 +81,28 @@ def test_a_refused_judge_does_not_make_another_run_twice(tmp_path):
 
     report = evaluated(tmp_path, {name: judge(name) for name in ("first", "second")}, extended)
     assert (report.passed, calls) == (1, ["first", "second", "second"])
+
+
+def weighted(self, case, output):
+    scores = Eval.score(self, case, output)
+    return 0.6 * scores["exact"] + 0.4 * scores["judge"]
+
+
+@pytest.mark.parametrize("reply", ["Error 429", "0"])
+@pytest.mark.parametrize("inside", ["score()", "a scorer"])
+def test_a_judge_that_is_down_fails_the_gate_from_inside_the_users_code(tmp_path, inside, reply):
+    judge = llm_judge(lambda _: reply, rubric="Right?")
+    if inside == "score()":
+        scorers, score = {"exact": exact_match, "judge": judge}, weighted
+    else:
+        scorers, score = {"mixed": lambda o, e: 0.6 + 0.4 * judge(o, e)}, None
+    report = evaluated(tmp_path, scorers, score, threshold=0.5)
+    assert (report.passed, report.run.gate.passed) == (1, reply == "0")
+    assert list(report.cases[0].judge_replies.values()) == [reply]
+
+
+def test_a_judge_that_is_asked_again_is_readable(tmp_path):
+    replies = iter(["Error 429", "1"])
+    judge = llm_judge(lambda _: next(replies), rubric="Right?")
+    report = evaluated(tmp_path, {"twice": lambda o, e: float(judge(o, e) or judge(o, e))})
+    assert (report.cases[0].unreadable, report.run.gate.passed) == ((), True)
