@@ -24,8 +24,7 @@ class OwnScore:
     def __init__(self, plan: Plan, instance: Eval, output: Any, run: AgentRun) -> None:
         self._plan = plan
         self._instance = instance
-        # A text reaches score() as the answer, without any reasoning block.
-        self._output = run.output if isinstance(output, str) else output
+        self._output = output
         self._run = run
         # What the declared scorers gave for the trial's own output.
         self._declared: dict[str, Any] = {}

@@ -125,7 +125,12 @@ class TrialRun:
         run, self._recording = recording.merged(returned, output), None
         is_agent_run = read is not None or run is not returned
         self._keep(run, is_agent_run)
-        if self.plan.own_score and output is not (run if is_agent_run else run.output):
+        if isinstance(output, str):
+            output = run.output  # Any reasoning block has gone to the trace.
+        elif isinstance(output, AgentRun):
+            output = returned
+        self.record.bare_answer = is_agent_run and output is run.output
+        if self.plan.own_score and output is not run and output is not run.output:
             self.record.retyped = True  # score() gets the SDK's own result, which is not stored.
         if run.error:
             raise EvalsError(f"The agent reported an error: {run.error}")
@@ -165,14 +170,14 @@ class TrialRun:
         record.latency, record.duration = stored.latency, stored.latency or 0.0
         record.scores, record.reasons = dict(stored.scores), dict(stored.reasons)
         record.judge_replies, record.unreadable = stored.judge_replies, stored.unreadable
-        record.judge_usage = stored.judge_usage
+        record.judge_usage, record.bare_answer = stored.judge_usage, stored.bare_answer
         if stored.altered:
             self._stage = "scorer"
             raise EvalsError(
                 f"The stored output was {' and '.join(stored.altered)}, so it cannot be scored "
                 "again. Run the target for this case."
             )
-        return run if stored.agent_run else run.output, run
+        return run if stored.agent_run and not stored.bare_answer else run.output, run
 
     def _fresh_case(self) -> Case:
         """Nothing that a target does to its input may reach a retry, a scorer or another trial."""

@@ -53,6 +53,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     note: str | None = None
     # The target gave an AgentRun; `tools_used` stays None if it could not tell.
     agent_run: bool = False
+    # The target returned the answer alone, and the run was made from what it recorded or thought.
+    bare_answer: bool = False
     tools_used: list[str] | None = None
     usage: Usage | None = None
     cost_usd: float | None = None

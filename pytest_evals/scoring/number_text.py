@@ -62,7 +62,7 @@ _NUMBER = rf"""
     (?P<scales>
         (?: (?:[ -]|[ ]?\\text\{{[ ]?)? {_SCALE_WORD}s?\b | [万萬亿億] ){{1,3}}
         # Without a currency, 5m is a length, and 300K may be a temperature.
-      | (?: k | [ ]?bn | (?(money)[KMBmb]|(?!)) ) \b
+      | (?: k | [ ]?bn | (?(money)(?:[ ]?[KMB]|[mb])|(?!)) ) \b
     )?
 """
 _UNIT = r"""(?x:
@@ -74,7 +74,7 @@ _UNIT = r"""(?x:
 _LAYOUT = r"""(?:
     boxed | fbox | mbox | text[a-z]* | math[a-z]+ | bf | rm | displaystyle | [Ll]arge | q?quad
   | approx | sim | to | [Rr]ightarrow | Longrightarrow | implies | therefore
-  | circ | degree | euro | pounds | mu | Omega | begin | end | newline | n
+  | circ | degree | euro | pounds | mu | Omega | begin | end | newline | n | checkmark
 ) (?![A-Za-z])"""
 _COMMAND = rf"\\(?!{_LAYOUT})[A-Za-z]+"
 _GREEK = "[α-λν-ω]"  # Not μ, which starts a unit.
@@ -88,11 +88,14 @@ _RIGHT_OPERAND = rf"""(?:
 _WEAK_OPERATOR = r"(?: [-−–+/·] | \*\*? | [<>]=? | != )"
 _OPERATOR = r"[×÷⋅±^√∛≤≥≠]"
 _OPERATOR_WORD = r"(?: x | % | times | plus | minus | over | mod | (?:divided|multiplied)[ ]by )"
+# In "3x faster" and "3x as many", the x is no variable.
+_TIMES_AS = r"x[ ](?:as|the|more|less|(?!over|after|per)[a-z]{2,}er)\b"
 _BEFORE_A_PIECE = rf"""
     (?:
         (?: {_OPERATOR} | {_COMMAND} | \S[ ][+*][ ] | [A-Za-z][_/] | [}}\]]\{{
           | \b(?:sqrt|cbrt|sin|cos|tan|log|ln|exp|root[ ]of|[Mm]inus|[Nn]egative) ) [ ]?
       | {_LEFT_OPERAND} (?: {_WEAK_OPERATOR} | [ ]{_WEAK_OPERATOR}[ ] | [ ][-−–+/] | [-−–+/][ ] )
+      | log_\{{?\w+\}}?[ ]?
       | \d [ ] (?: {_OPERATOR_WORD} | out[ ]of ) [ ]
       | (?: [\d)] | \b[a-z] | (?<!\w)[-−] ) \(
       | [(\[] -?[\d./]+ , [ ]? (?:-?[\d./]+,[ ]?)*           # (3, 4)
@@ -102,10 +105,12 @@ _BEFORE_A_PIECE = rf"""
 """
 _AFTER_A_PIECE = rf"""
     [)}} ]* (?: (?!\^\{{?\\circ) {_OPERATOR} | \.?{_COMMAND} | {_GREEK}(?![α-ωά-ώ]) )
-  | [)}}]* [ ]? (?: (?:pi|sqrt|squared|cubed|[xyz])(?![\w-]) | \+[ ]?[A-Za-z] )
+  | [)}}]* [ ]? (?: (?!{_TIMES_AS})(?:pi|sqrt|squared|cubed|[xyz])(?![\w-])
+                | \+[ ]?(?:[A-Za-z]\b|[a-z]+\(|pi\b) )
   | [)}}%]* (?: {_WEAK_OPERATOR} | [ ]{_WEAK_OPERATOR}[ ] | [ ][-−–+/] ) {_RIGHT_OPERAND}
   | [ ] {_OPERATOR_WORD} [ ] \d
-  | (?: (?![dghlmpst])[a-z] | x[yz] | [KMB] ) (?![A-Za-z]) | [ ]?[a-z]+\^ | \)?\( [\da-z]\b
+  | (?: (?![dghlmpst]|{_TIMES_AS})[a-z] | x[yz] | [KMB] ) (?![A-Za-z])
+  | [ ]?[a-z]+\^ | \)?\( [\da-z]\b
   | [.,:'’_]\d | (?<=[万萬亿億])\d | (?:,[ ]?-?[\d./]+)+ [)\]]
 """
 # No operator and operand are longer, and the bound keeps the search from growing with the text.
@@ -178,6 +183,9 @@ def _plainly_spelt(text: str) -> str:
         text = re.sub(rf"(?:(\w) ?)?\\[dtc]?frac{argument}{argument}(?!\d)", _from_frac, text)
     if "^" in text:
         text = re.sub(rf"(?<![A-Za-z\\])({_UNIT}\}}?)\^(?:\{{[-−]?\d\}}|[-−]?\d)", r"\1", text)
+    # Markdown's emphasis or a narrow space may stand between a number and its scale.
+    if "*" in text or not text.isascii():
+        text = re.sub(rf"(?<=\d)\*{{0,2}}[ \u2009\u202f]\*{{0,2}}(?={_SCALE_WORD})", " ", text)
     # Spaces around an operator vary, and the patterns allow for one.
     if "  " in text or "\t" in text or "\u00a0" in text:
         text = re.sub(r"[ \t\u00a0]+", " ", text)

@@ -34,6 +34,10 @@ _MENTIONS = (
     rf"(?:[:.] |(?<![\d.])(?=\[\[|[\d.]++(?:/| out of ))){_SCORE}\.?$",
     rf"^{_SCORE} ?[-–—,(] ?[^\d ]",
 )
+# A number that the sentence goes on from, as in "1 flaw found", is a count.
+_GOES_ON = r"[\w%]|,\d|,? (?!(?:because|since|as|for|instead|then|now|is my|points?)\b)[a-z]"
+_LONE_NUMBER = rf"(?m)(?<![\w.$])(?<!\d,)(?!^\d[.)] )(?>{_SCORE})(?!{_GOES_ON})"
+_ANY_SCALE = r"(?im)\bscale\W+(?:of |from |is )?\d|^[(\[ ]*(?:out of |/ ?)\d"
 _RETRACTION = r"(?i)(?:but|however|wait|actually|correction|on reflection|is|was)\b"
 
 
@@ -93,6 +97,7 @@ def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
 
 def _sentences(text: str) -> list[str]:
     sentences: list[str] = []
+    text = re.sub(r"(?s)^(Feedback:.*)(?=\[RESULT\])", r"\1\n", text)
     for raw in re.sub(_MARK, r"\nScore: \2\n", text).splitlines():
         if not (line := _plain(re.sub(r"^```[a-z]*$", "", raw))):
             continue
@@ -150,9 +155,11 @@ def _leading_score(statement: re.Match[str], later: list[str], scale: Scale) -> 
         return None
     if re.fullmatch(rf"(?i){_LABEL}:?", later[-1]):
         return None  # It stops where another score was to come.
-    value = _value(statement, scale)
-    rivals = _claims([statement[0], *later], scale) | _mentions(later, scale)
-    return None if rivals - {value} else value
+    value, reason = _value(statement, scale), "\n".join(later)
+    # Whatever leads up to it, a later number on the scale may be a second thought.
+    numbers = {_value(number, scale) for number in re.finditer(_LONE_NUMBER, reason)} - {None}
+    rivals = _claims([statement[0], *later], scale) | numbers
+    return None if rivals - {value} or re.search(_ANY_SCALE, reason) else value
 
 
 def _claims(sentences: list[str], scale: Scale) -> set[float | None]:

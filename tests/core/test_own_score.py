@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_evals import Eval, exact_match, llm_judge, max_steps, record_step, used_tool
+from pytest_evals import AgentRun, Eval, exact_match, llm_judge, max_steps, record_step, used_tool
 
 
 def searching(question):
@@ -106,3 +106,20 @@ def test_a_judge_that_is_asked_again_is_readable(tmp_path):
     judge = llm_judge(lambda _: next(replies), rubric="Right?")
     report = evaluated(tmp_path, {"twice": lambda o, e: float(judge(o, e) or judge(o, e))})
     assert (report.cases[0].unreadable, report.run.gate.passed) == ((), True)
+
+
+@pytest.mark.parametrize(
+    ("target", "answer_in"),
+    [
+        (searching, lambda output: output),
+        (lambda _: "<think>Bergen?</think>Oslo", lambda output: output),
+        (lambda _: AgentRun("<think>Bergen?</think>Oslo"), lambda output: output.output),
+    ],
+    ids=["recorded steps", "reasoning", "reasoning in a run"],
+)
+def test_a_rescore_hands_score_what_the_live_run_did(tmp_path, target, answer_in):
+    def score(self, case, output):
+        return answer_in(output) == "Oslo"
+
+    for flags in ({}, {"rescore": "latest"}, {"rescore": "latest"}):
+        assert evaluated(tmp_path, None, score, target=target, **flags).passed == 1

@@ -9,7 +9,9 @@ from pytest_evals import Eval, exact_match
 def test_the_manuals_example(pytester):
     for name, content in blocks("datasets.md"):
         (pytester.path / name).write_text(content, encoding="utf-8")
-    result = pytester.runpytest("--evals", "-p", "no:randomly", "--eval-json=run.json")
+    result = pytester.runpytest(
+        "--evals", "-p", "no:randomly", "-p", "no:asyncio", "--eval-json=run.json"
+    )
     assert result.ret == 0
     (easy,) = json.loads((pytester.path / "run.json").read_text())["evals"]
     assert [(case["id"], case["expected"]) for case in easy["cases"]] == [
@@ -56,7 +58,7 @@ def test_a_bad_file_is_a_collection_error_with_no_traceback(pytester):
                 scorers = {"short": length_between(1, 9)}
         """
     )
-    result = pytester.runpytest("--evals", "-p", "no:randomly")
+    result = pytester.runpytest("--evals", "-p", "no:randomly", "-p", "no:asyncio")
     assert result.ret == pytest.ExitCode.INTERRUPTED
     result.stdout.fnmatch_lines(["*Greets*cases.csv, line 2: too many cells*"])
     result.stdout.no_fnmatch_line("*readers*.py*")

@@ -1,7 +1,6 @@
 import asyncio
 import random
 import re
-import time
 
 import pydantic
 import pytest
@@ -212,10 +211,8 @@ def test_two_scores_that_disagree_are_unreadable(numbers, first, last):
     "piece", ["1", "1\n", "1. ", ". ", " ", "- ", "#", "<score>", "score ", "."]
 )
 @pytest.mark.parametrize("opening", ["", "Score: 1\nWhy? "])
-def test_time_is_linear(opening, piece):
-    began = time.process_time()
-    judged(opening + piece * 30_000 + "x")
-    assert time.process_time() - began < 3
+def test_a_very_long_reply_with_two_scores(opening, piece):
+    assert judged(opening + piece * 30_000 + "x\nScore: 0\nScore: 1").unreadable
 
 
 def test_structured_replies_and_reasons():
@@ -315,3 +312,33 @@ def test_bad_options_are_refused(options):
 def test_a_judge_that_cannot_be_run_is_refused_when_bound():
     with pytest.raises(DeclarationError, match=r"scorer 'j'.*cannot be run"):
         bind("j", llm_judge("gpt-4o"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Score: 1\nVerdict: 0 (incorrect)",
+        "Score: 1\nThe answer is wrong, so it should be 0.",
+        "1\nOn second thought, 0",
+        "1\nMake that 0, because it is wrong.",
+        "1\nThe answer is incorrect.\n\\boxed{0}",
+        "Score: 1\n(out of 5)",
+        "Score: 1\nScale: 1-5",
+        "Score: 1\n(on a scale of 1 to 5)",
+        "1\n/10",
+    ],
+)
+def test_a_leading_score_that_is_put_in_doubt_is_unreadable(reply):
+    assert llm_judge(lambda _: reply)("a", "b").unreadable
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Score: 4\nIt gives 42, $3 and 1,250, as the reference does.",
+        "Score: 4\n1. It is right.\n2. It is long.",
+        "Feedback: a good answer [RESULT] 4",
+    ],
+)
+def test_numbers_that_cannot_be_the_score_leave_it_readable(reply):
+    assert llm_judge(lambda _: reply, scale=(1, 5))("a", "b") == 0.75

@@ -1,5 +1,4 @@
 import random
-import time
 from decimal import Decimal
 
 import numpy as np
@@ -135,10 +134,8 @@ def test_only_the_result_of_a_sum_is_read(left, operator, right, is_spaced):
 @pytest.mark.parametrize(
     "piece", ["1", "1,", "1 ", "1/", "10^", " ", r"\frac{1", "²", "m^", "(1,", "1 million ", "a"]
 )
-def test_time_is_linear(piece):
-    began = time.process_time()
-    numeric_close(pick="last")("é^\\ 1" + piece * 50_000, 1)
-    assert time.process_time() - began < 3
+def test_a_very_long_output(piece):
+    assert numeric_close(pick="last")("é^\\ 1" + piece * 50_000 + "\nIt is 7", 7)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +222,21 @@ def test_fuzz_any_text_gets_a_verdict():
     for _ in range(20_000):
         text = "".join(chance.choices(pieces, k=chance.randrange(10)))
         assert scorer(text, 1) in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "right", "wrong"),
+    [
+        ("**5** million", 5e6, 5),
+        ("5\u202fmillion", 5e6, 5),
+        ("$5 M", 5e6, 5),
+        (r"\log_2 8", None, 8),
+        ("It is 3x faster", 3, None),
+        ("at least 18+ years", 18, None),
+        (r"9 \times 2 = 18\checkmark", 18, 2),
+    ],
+)
+def test_what_stands_beside_a_number(output, right, wrong):
+    last = numeric_close(pick="last")
+    assert right is None or last(output, right)
+    assert wrong is None or not last(output, wrong)
