@@ -1,5 +1,6 @@
 """What a framework's result leaves out: cut-offs, giving up, sub-agents and guardrails."""
 
+import json
 import os
 import subprocess
 import sys
@@ -381,6 +382,33 @@ def test_a_state_loses_its_input_only_along_with_what_was_retrieved(script, retr
     assert evaluated(builder.compile(), {"question": "Where?"}).output == kept | {
         "answer": "Bergen"
     }
+
+
+ORDER = {"quantity": 2, "gift": False, "note": None, "size": "M", "colour": "red"}
+
+
+def test_fields_that_the_model_wrote_stay_though_they_equal_the_input(script):
+    from langchain_core.output_parsers import JsonOutputParser
+    from langchain_core.prompts import ChatPromptTemplate
+    from langchain_core.runnables import RunnablePassthrough
+
+    prompt = ChatPromptTemplate.from_template("{quantity} {gift} {note} {size} {colour}")
+    written = ORDER | {"city": "Oslo"}
+    script(*[chat(json.dumps(written))] * 2, chat("two"))
+    assert evaluated(prompt | model() | JsonOutputParser(), ORDER).output == written
+    # A parser that checks a field against constants returns the constant itself.
+    assert evaluated(prompt | model() | (lambda reply: written), ORDER).output == written
+    counted = RunnablePassthrough.assign(quantity=prompt | model() | (lambda reply: 2))
+    assert evaluated(counted, ORDER).output == {"quantity": 2}
+
+
+def test_a_document_that_the_model_quotes_stays(script):
+    from langchain_core.output_parsers import JsonOutputParser
+
+    written = {"quote": "Oslo is the capital.", "city": "Oslo"}
+    script(chat(json.dumps(written)))
+    chain = retriever() | (lambda found: found[0].page_content) | model() | JsonOutputParser()
+    assert evaluated(chain).output == written
 
 
 def guarded_agent(on_checked=id):

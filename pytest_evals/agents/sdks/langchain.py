@@ -40,7 +40,7 @@ def target(runnable: Any) -> Target | None:
         if graph is not None:
             input = _as_state(graph, input)
         observer = observer_of_target(LangChainObserver)
-        observer.context = Context(input, is_graph=graph is not None)
+        observer.context = Context(runnable, input, is_graph=graph is not None)
         if not sync_only:
             try:
                 return await attempt(runnable.ainvoke, input, observer)

@@ -4,7 +4,7 @@ Chains pass both through beside the answer, where a scorer would find the very w
 looks for. What was taken out is kept in the trace.
 """
 
-from collections.abc import Callable
+import json
 from copy import copy
 from typing import Any
 
@@ -15,7 +15,8 @@ from pytest_evals.agents.shapes import has, tag
 class Context:
     """What one call of a runnable was given, and what it retrieved."""
 
-    def __init__(self, input: object, *, is_graph: bool) -> None:
+    def __init__(self, runnable: object, input: object, *, is_graph: bool) -> None:
+        self._runnable = runnable
         self._input = input
         self._is_graph = is_graph
         self._given: list[dict[str, Any]] = [input] if isinstance(input, dict) else []
@@ -33,14 +34,23 @@ class Context:
     def add_documents(self, documents: list[object]) -> None:
         self._retrieved += filter(None, (tag(one, "page_content") for one in documents))
 
-    def removed_from(self, run: AgentRun, is_reply: Callable[[object], bool]) -> AgentRun:
-        """The run without them in its output. `is_reply` tells the texts that a model wrote."""
-        others = {key: value for key, value in run.output.items() if not is_reply(value)}
+    def removed_from(self, run: AgentRun, written: list[str]) -> AgentRun:
+        """The run without them in its output. `written` has all that the models wrote."""
+        passed_on = {key for key in run.output if _only_passes_on(self._runnable, key)}
+        others = {
+            key: value
+            for key, value in run.output.items()
+            if key in passed_on or not _is_in(value, written)
+        }
         retrieved = {key for key, value in others.items() if self._is_retrieved(value)}
         # A field of a state that the graph left unchanged may be just what is to be checked.
         if self._is_graph and not retrieved:
             return run
-        removed = {k: v for k, v in others.items() if k in retrieved or self._was_given(k, v)}
+        removed = {
+            key: value
+            for key, value in others.items()
+            if key in passed_on or key in retrieved or self._was_given(key, value)
+        }
         if len(removed) in (0, len(run.output)):
             return run
         run = copy(run)
@@ -60,7 +70,39 @@ class Context:
         return was_sent and any(document in text for document in self._retrieved)
 
     def _was_given(self, key: str, value: object) -> bool:
-        """A value that is passed through stays the same object."""
+        """A value that is passed through stays the same object.
+
+        Python shares equal numbers, booleans and single characters, so for those it proves nothing.
+        """
+        if not isinstance(value, list | dict) and not (isinstance(value, str) and len(value) > 1):
+            return False
         if isinstance(value, str) and value is self._input:
             return True
         return any(key in given and given[key] is value for given in self._given)
+
+
+def _only_passes_on(runnable: Any, key: str) -> bool:
+    """Whether the way that the chain is built shows that this key can only hold its input."""
+    if has(runnable, "bound"):
+        return _only_passes_on(runnable.bound, key)
+    if has(runnable, "first", "last", "steps"):
+        return all(_only_passes_on(step, key) for step in runnable.steps)
+    if has(runnable, "mapper"):  # This is `assign()`.
+        return key not in runnable.mapper.steps__
+    if has(runnable, "steps__"):  # This is a dict of branches.
+        return _is_passthrough(runnable.steps__.get(key))
+    return False
+
+
+def _is_passthrough(runnable: object) -> bool:
+    return type(runnable).__name__ == "RunnablePassthrough"
+
+
+def _is_in(value: object, written: list[str]) -> bool:
+    """Whether a model wrote this text, or each of these texts, plainly or inside JSON."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(_is_in(part, written) for part in value)
+    if not isinstance(value, str):
+        return False
+    escaped = (json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False))
+    return any(form in text for form in (value, *escaped) for text in written)

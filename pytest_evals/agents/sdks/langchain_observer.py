@@ -3,6 +3,7 @@
 This file imports LangChain, so it is loaded only once LangChain is.
 """
 
+import json
 from copy import copy
 from typing import Any, NamedTuple, cast
 
@@ -134,7 +135,7 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         if run.framework == FRAMEWORK and run.tools_used is None and self.has_worked:
             run.tools_used = []
         if self.context and self._turns and isinstance(run.output, dict):
-            run = self.context.removed_from(run, lambda value: bool(self._turns_that_say(value)))
+            run = self.context.removed_from(run, self._written(run.output))
         if self.sees_everything and isinstance(run.output, dict):
             answers = {key: self._answer_of(value) for key, value in run.output.items()}
             if any(answers[key] is not value for key, value in run.output.items()):
@@ -156,6 +157,14 @@ class LangChainObserver(Observer, BaseCallbackHandler):
             named = [at for at in named if self._asked[at][0] == call_id]
         alike = [at for at in named if _are_equal(self._asked[at][1].get("arguments"), inputs)]
         return self._asked.pop((alike or named)[0])[1] if named else None
+
+    def _written(self, fields: dict[str, Any]) -> list[str]:
+        """The models' answers, and the arguments of calls that only carry structured output."""
+        arguments = [step.get("arguments") for _, step in self._asked]
+        written = [turn.answer for turn in self._turns]
+        # A field may also hold a whole reply, with its reasoning.
+        written += [value for value in fields.values() if self._turns_that_say(value)]
+        return written + [json.dumps(one, default=str) for one in arguments]
 
     def _turns_that_say(self, value: object) -> list[_Turn]:
         if not isinstance(value, str):
