@@ -28,6 +28,8 @@ _REPLY_FIELDS = (
     *("candidates", "choices", "content", "delta", "generations", "message"),
     *("output", "parts", "raw_item", "text", "thinking"),
 )
+# A response of boto3 with none of these, such as a database's, holds no model's reply.
+_BOTO3_REPLY_KEYS = frozenset({"body", "completion", "output", "stream"})
 _SEARCHED_LEVELS = 4
 
 Reader = Callable[[object], AgentRun | None]
@@ -137,5 +139,7 @@ class _Search:
 
 def _is_own_data(part: dict[Any, Any]) -> bool:
     """A chat message as a dict is part of the user's own data, such as a history."""
+    if "ResponseMetadata" in part:
+        return _BOTO3_REPLY_KEYS.isdisjoint(part)
     is_chat_message = "role" in part and "stop_reason" not in part
     return is_chat_message or not may_be_result(part)

@@ -67,7 +67,8 @@ def gemini(*parts, reason="STOP", **candidate):
 
 def ollama(reason="stop", **fields):
     counts = {"prompt_eval_count": 50, "eval_count": 5}
-    return {"model": "m", "done": True, "done_reason": reason} | counts | fields
+    always = {"model": "m", "created_at": "2025-01-01T00:00:00Z", "done": True}
+    return always | {"done_reason": reason} | counts | fields
 
 
 def ollama_chat(text, reason="stop", **message):

@@ -284,6 +284,15 @@ def test_a_response_in_a_record_becomes_its_answer(clients, record):
     assert read_result(run.output) is None
 
 
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_several_anthropic_responses_are_no_conversation(clients, kind):
+    cut, whole = clients.forms(claude("Os", reason="max_tokens")), clients.forms(claude("Bergen"))
+    for pair in zip(cut, whole, strict=True):
+        run = read_result(kind(pair))
+        assert (run.output, run.tools_used) == (kind(["Os", "Bergen"]), None)
+        assert (run.usage, run.was_cut_off) == (Usage(100, 10), True)
+
+
 def test_the_calls_of_a_response_in_a_tuple_are_the_runs():
     assert read_result((r.chat_call("find", key=3), 0.2)).tools_used == ["find"]
 
@@ -322,6 +331,15 @@ def test_two_calls_of_equal_size_both_count(clients):
         {"answer": "<think>a</think>b"},
         [{"role": "model", "parts": ["wing"]}],
         ("Bergen", {"parts": [1]}),
+        {"response": "B", "done": True, "total_duration": 1.2, "intent": "x"},
+        [{"role": "assistant", "content": "Hi"}, {"type": "card", "title": "T"}],
+        {"message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop", "intent": "x"},
+        {"answer": "ok", "results": [{"Item": {}, "ResponseMetadata": {"HTTPStatusCode": 200}}]},
+        {"type": "message", "stop_reason": None, "text": "x"},
+        {"type": "message", "stop_reason": "done", "text": "x"},
+        {"role": "assistant", "content": "B", "annotations": ["a"]},
+        {"candidates": [], "prompt_feedback": "good"},
+        {"answer": "B", "usage_metadata": {"prompt_token_count": 3}},
     ],
 )
 def test_the_users_own_data_stays_as_it_is(value):

@@ -2,7 +2,7 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import read_message
-from pytest_evals.agents.shapes import field, has, packages, tag
+from pytest_evals.agents.shapes import declares, field, has, packages, tag
 from pytest_evals.agents.target import cannot_run
 
 MODULES = ("botocore",)
@@ -21,6 +21,6 @@ def read(value: object) -> AgentRun | None:
     if (reason := tag(value, "stopReason")) is None:
         return None
     message = field(field(value, "output"), "message")
-    if tag(message, "role") != "assistant":
+    if tag(message, "role") != "assistant" or not declares(value, "usage"):
         return None
     return read_message(message, reason, field(value, "usage"))

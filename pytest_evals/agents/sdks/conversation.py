@@ -90,14 +90,27 @@ def _reply_blocks(message: object) -> list[Any]:
     return blocks if text_of(blocks) else blocks + spoken_or_refused(message)
 
 
+def is_whole_response(item: object) -> bool:
+    """Anthropic's response has the form of a chat message, with its stop reason and tokens."""
+    is_reply = tag(item, "type") == "message" and tag(item, "role") == "assistant"
+    return is_reply and all(declares(item, name) for name in ("content", "stop_reason", "usage"))
+
+
 def _is_conversation(items: Sequence[object]) -> bool:
-    """The Responses API keeps gaining kinds of item, so beside messages any kind is allowed."""
     if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in items):
         return False
-    others = [item for item in items if not _is_message(item)]
-    if len(others) < len(items):
-        return all(tag(item, "type") or _is_reference(item) for item in others)
-    return all(map(_is_response_item, others))
+    messages = [item for item in items if _is_message(item)]
+    if messages and all(map(is_whole_response, messages)):
+        return False  # These are separate calls, such as samples of one prompt.
+    unknown = [item for item in items if not _is_message(item) and not _is_response_item(item)]
+    # The Responses API keeps gaining kinds of item, so beside its own messages any kind is allowed.
+    if any(map(_is_output_message, messages)):
+        return all(tag(item, "type") or _is_reference(item) for item in unknown)
+    return not unknown
+
+
+def _is_output_message(message: object) -> bool:
+    return any(tag(one, "type") in ("output_text", "refusal") for one in listed(message, "content"))
 
 
 def _is_message(item: object) -> bool:

@@ -12,6 +12,14 @@ from pytest_evals.agents.target import cannot_run
 from pytest_evals.agents.trace import Trace
 
 MODULES = ("google.genai",)
+# The keys of a response, in lower case and without underscores, to match both of its spellings.
+_RESPONSE_KEYS = frozenset(
+    {
+        *("candidates", "promptfeedback", "usagemetadata", "modelversion", "modelstatus"),
+        *("responseid", "createtime", "sdkhttpresponse", "parsed"),
+        "automaticfunctioncallinghistory",
+    }
+)
 
 
 def target(obj: object) -> None:
@@ -29,17 +37,22 @@ def read(value: object) -> AgentRun | None:
         return last_turn(_follow([value]), None)
     if not isinstance(value, dict) and not has(value, "candidates"):
         return None
+    if candidates := listed(value, "candidates"):
+        return _from_response(value, candidates[0]) if _is_candidate(candidates[0]) else None
+    if isinstance(value, dict) and not _has_only_response_keys(value):
+        return None
     usage = _field(value, "usage_metadata")
     if blocked := _text(_field(value, "prompt_feedback"), "block_reason"):
         return AgentRun("", usage=usage, error=CutOff(f"The prompt was blocked ({blocked})."))
-    candidates = listed(value, "candidates")
-    if candidates and _is_candidate(candidates[0]):
-        return _from_response(value, candidates[0])
-    if not candidates and (
-        _field(usage, "prompt_token_count") is not None or declares(value, "prompt_feedback")
-    ):
+    is_sdks = has(value, "prompt_feedback") or declares(value, "sdk_http_response")
+    if is_sdks or _field(usage, "prompt_token_count") is not None:
         return AgentRun("", usage=usage, error="The response has no candidates.")
     return None
+
+
+def _has_only_response_keys(value: dict[Any, Any]) -> bool:
+    """A user's own dict may well keep a response's tokens or feedback beside the answer."""
+    return all(str(key).replace("_", "").lower() in _RESPONSE_KEYS for key in value)
 
 
 def _from_response(response: object, candidate: object) -> AgentRun:

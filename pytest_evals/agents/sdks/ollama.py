@@ -6,8 +6,8 @@ from pytest_evals.agents.shapes import declares, field, has, packages, tag
 from pytest_evals.agents.target import cannot_run
 
 MODULES = ("ollama",)
-# A user's own record may have `done` and `response`, but not one of these as well.
-_OWN_FIELDS = ("done_reason", "eval_count", "total_duration")
+# Ollama sends these in every response and in every chunk of a stream.
+_ALWAYS_SENT = ("model", "created_at", "done")
 
 
 def target(obj: object) -> None:
@@ -19,13 +19,12 @@ def target(obj: object) -> None:
 
 
 def read(value: object) -> AgentRun | None:
-    if not declares(value, "done"):
+    if not all(declares(value, name) for name in _ALWAYS_SENT):
         return None
-    is_marked = any(declares(value, name) for name in _OWN_FIELDS)
     message = field(value, "message")
-    if is_marked and declares(value, "response"):
+    if declares(value, "response"):
         message = {"content": tag(value, "response")}
-    elif tag(message, "role") != "assistant" or not (is_marked or tag(value, "model")):
+    elif tag(message, "role") != "assistant":
         return None
     reason = "not done" if field(value, "done") is False else field(value, "done_reason")
     return read_message(message, reason, usage=value)

@@ -58,6 +58,8 @@ def _is_sdk_message(message: object) -> bool:
         # This is Bedrock's message, or Anthropic's as it is sent back, if it is made of blocks.
         blocks = [block for block in listed(message, "content") if not isinstance(block, str)]
         return any(tag(one, "type") in ("text", "tool_use") for one in blocks_of(blocks))
+    if not all(tag(one, "type") for one in listed(message, "annotations")):
+        return False
     return message.keys() <= _MESSAGE_KEYS and not _SDK_KEYS.isdisjoint(message)
 
 

@@ -1,5 +1,6 @@
 """Envelopes that come from an SDK but that no reader knows. Scored as data, they would mislead."""
 
+from pytest_evals.agents.sdks.conversation import is_whole_response
 from pytest_evals.agents.shapes import declares, field, listed, tag
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
 
@@ -30,10 +31,10 @@ def _kind_of_envelope(value: dict[object, object]) -> str | None:
     if tag(value, "object") == "chat.completion.chunk":
         return "one chunk of a stream"
     if declares(value, "finish_reason") or declares(value, "finishReason"):
-        is_choice = tag(value.get("message"), "role") == "assistant"
-        if is_choice or listed(value.get("content"), "parts"):
+        is_choice = tag(value.get("message"), "role") == "assistant" and "index" in value
+        if is_choice or tag(value.get("content"), "role") == "model":
             return "one choice of a response"
-    if tag(value, "type") == "message" and declares(value, "stop_reason"):
+    if is_whole_response(value):
         return "a message that has not ended"
     if tag(value, "kind") == "response" and any(
         field(part, "part_kind") for part in listed(value, "parts")
