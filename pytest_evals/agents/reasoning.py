@@ -77,8 +77,8 @@ def _split_at_lone_tag(text: str) -> _Parts | None:
         elif line.startswith("</think>"):
             answer = text[position + len("</think>") :]
             return _Parts(text[:position].strip(), _trimmed(answer))
-        elif "<think>" in line:
-            return None  # A block in the middle of an answer is part of that answer.
+        elif line.lstrip().startswith("<think>") and "</think>" not in line:
+            return None  # The next closing tag is not alone: it ends a block inside the answer.
         position += len(line) + 1
     return None
 

@@ -36,6 +36,7 @@ def forms(text):
         ("<think>a</think>Close it with </think>.", "a", "Close it with </think>."),
         ("<think>a</think>", "a", ""),
         ("a\n</think>\n\nb", "a", "b"),
+        ("Use <think> tags. Oslo?\n</think>\nBergen", "Use <think> tags. Oslo?", "Bergen"),
         ("a\r\n</think>b", "a", "b"),
         ("```\n</think>\n```\n</think>\nb", "```\n</think>\n```", "b"),
         ("```a``` is code\n</think>\nb", "```a``` is code", "b"),
