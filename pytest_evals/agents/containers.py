@@ -1,13 +1,15 @@
 """Read the SDK responses inside a user's own dict, list or record, and leave the rest as it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import fields, is_dataclass
 from operator import is_
 from typing import Any
 
+import msgspec
+
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.shapes import has, tag
+from pytest_evals.agents.shapes import has, listed, response_id, tag
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
 from pytest_evals.agents.usage import total_usage
 
@@ -30,7 +32,8 @@ _REPLY_FIELDS = (
 )
 # A response of boto3 with none of these, such as a database's, holds no model's reply.
 _BOTO3_REPLY_KEYS = frozenset({"body", "completion", "output", "stream"})
-_SEARCHED_LEVELS = 4
+_RECORD_SIGNS = ("__pydantic_fields_set__", "__attrs_attrs__", "__struct_fields__")
+_SEARCHED_LEVELS = 32
 
 Reader = Callable[[object], AgentRun | None]
 
@@ -55,9 +58,9 @@ def may_be_result(value: dict[Any, Any]) -> bool:
 
 
 def is_record(value: object) -> bool:
-    """Whether it is a dataclass or a pydantic model."""
+    """Whether it is a dataclass, a pydantic model, an attrs class or a msgspec struct."""
     kind = type(value)
-    return is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__")
+    return is_dataclass(kind) or any(hasattr(kind, sign) for sign in _RECORD_SIGNS)
 
 
 def read_container(value: object, read: Reader) -> AgentRun | None:
@@ -66,7 +69,8 @@ def read_container(value: object, read: Reader) -> AgentRun | None:
     output = search.answers_in(value, _SEARCHED_LEVELS)
     if output is value:
         return None
-    runs = [run for _, run in search.found.values()]
+    responses = _each_call_once(list(search.found.values()))
+    runs = [run for _, run in responses]
     tools = [name for run in runs for name in run.tools_used or ()]
     are_tools_known = bool(tools) or (bool(runs) and all(r.tools_used is not None for r in runs))
     whole = ContainerRun.exactly(
@@ -74,9 +78,9 @@ def read_container(value: object, read: Reader) -> AgentRun | None:
         tools if are_tools_known else None,
         [step for run in runs for step in run.steps],
         total_usage(run.usage for run in runs),
-        next((run.error for run in runs if run.error), None),
+        next((run.error for _, run in search.found.values() if run.error), None),
     )
-    whole.responses = list(search.found.values())
+    whole.responses = responses
     whole.framework = next((run.framework for run in runs if run.framework), None)
     return whole
 
@@ -87,14 +91,26 @@ class _Search:
     def __init__(self, read: Reader) -> None:
         self._read = read
         self.found: dict[int, tuple[object, AgentRun]] = {}
+        # Each container met, by identity, with its answers. This also ends a cycle.
+        self._searched: dict[int, tuple[object, object]] = {}
 
     def answers_in(self, container: Any, levels: int) -> Any:
         """A copy with each response as its answer; the same object if it holds none."""
+        if not levels:
+            return container
+        if id(container) not in self._searched:
+            self._searched[id(container)] = container, container
+            self._searched[id(container)] = container, self._search(container, levels)
+        return self._searched[id(container)][1]
+
+    def _search(self, container: Any, levels: int) -> Any:
         if not isinstance(container, dict | list | tuple):
             return self._answers_in_record(container, levels)
         parts = container.values() if isinstance(container, dict) else container
-        if not levels or PLAIN_TYPES.issuperset(map(type, parts)):
+        if PLAIN_TYPES.issuperset(map(type, parts)):
             return container
+        if isinstance(container, list) and any(map(_is_thinking, parts)):
+            return [self._answer(part, levels - 1) for part in parts if not _is_thinking(part)]
         answers = [self._answer(part, levels - 1) for part in parts]
         if all(map(is_, answers, parts)):
             return container
@@ -105,15 +121,17 @@ class _Search:
         return answers
 
     def _answers_in_record(self, record: Any, levels: int) -> Any:
-        names = [one.name for one in fields(record)] if is_dataclass(record) else vars(record)
-        values = {name: getattr(record, name, None) for name in names}
+        values = {name: getattr(record, name, None) for name in _field_names(record)}
         answers = self.answers_in(values, levels)
         if answers is values:
             return record
         changed = copy(record)
+        # A frozen record refuses the usual way to set a field.
+        is_struct = isinstance(record, msgspec.Struct)
+        set_field: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
         for name, answer in answers.items():
-            # A frozen record refuses the usual way to set a field.
-            object.__setattr__(changed, name, answer)
+            if answer is not values[name]:
+                set_field(changed, name, answer)
         return changed
 
     def _answer(self, part: Any, levels: int) -> Any:
@@ -126,7 +144,8 @@ class _Search:
         if not isinstance(part, dict | AgentRun) and not sdks.is_internal(part):
             return self.answers_in(part, levels) if is_record(part) else part
         if (run := self._read(part)) is not None:
-            self.found[id(part)] = part, run
+            held = run.responses if isinstance(run, ContainerRun) else [(part, run)]
+            self.found |= {id(pair[0]): pair for pair in held}
             return run.output
         if isinstance(part, dict):
             return self.answers_in(part, levels)
@@ -142,4 +161,55 @@ def _is_own_data(part: dict[Any, Any]) -> bool:
     if "ResponseMetadata" in part:
         return _BOTO3_REPLY_KEYS.isdisjoint(part)
     is_chat_message = "role" in part and "stop_reason" not in part
-    return is_chat_message or not may_be_result(part)
+    if is_chat_message:
+        return not (tag(part, "thinking") or tag(part, "reasoning_content"))
+    return not may_be_result(part)
+
+
+def _is_thinking(block: object) -> bool:
+    """Whether it is a block of thinking from Bedrock, Anthropic, Gemini or OpenAI, as a dict."""
+    if not isinstance(block, dict):
+        return False
+    kind = tag(block, "type")
+    return (
+        ("reasoningContent" in block and len(block) == 1)
+        or (kind == "thinking" and "signature" in block)
+        or (block.get("thought") is True and "text" in block)
+        or (kind == "reasoning" and "id" in block and isinstance(block.get("summary"), list))
+    )
+
+
+def _field_names(record: Any) -> Iterable[str]:
+    if is_dataclass(record):
+        return [one.name for one in fields(record)]
+    if isinstance(record, msgspec.Struct):
+        return record.__struct_fields__
+    if hasattr(type(record), "__attrs_attrs__"):
+        return [one.name for one in record.__attrs_attrs__]
+    return list(vars(record))
+
+
+def _each_call_once(found: list[tuple[object, AgentRun]]) -> list[tuple[object, AgentRun]]:
+    """Leave out the dump of a response that is there too, and a message that another one holds."""
+    held = {id(message) for response, _ in found for message in listed(response, "messages")}
+    kept: dict[str, list[tuple[object, AgentRun]]] = {}
+    # A response goes before its message, which has no tokens, and an object before its dump.
+    for pair in sorted(found, key=lambda one: (one[1].usage is None, isinstance(one[0], dict))):
+        outline = repr([step.get("name") or step.get("content") for step in pair[1].steps])
+        alike = kept.setdefault(outline, [])
+        if id(pair[0]) not in held and not any(_repeats(*pair, *other) for other in alike):
+            alike.append(pair)
+    counted = {id(response) for alike in kept.values() for response, _ in alike}
+    return [pair for pair in found if id(pair[0]) in counted]
+
+
+def _repeats(response: object, run: AgentRun, other: object, others_run: AgentRun) -> bool:
+    """Whether it is the same call as another that has the same text and tools."""
+    if isinstance(response, AgentRun) or isinstance(other, AgentRun):
+        return False
+    own_id = response_id(response)
+    if own_id not in (None, response_id(other)) or run.usage not in (None, others_run.usage):
+        return False
+    is_its_message = run.usage is None and (others_run.usage or response_id(other)) and not own_id
+    is_its_dump = isinstance(response, dict) and (own_id or not isinstance(other, dict))
+    return bool(is_its_message or is_its_dump)

@@ -4,7 +4,7 @@ from copy import copy
 
 from pytest_evals.agents.containers import ContainerRun
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.shapes import field, tag
+from pytest_evals.agents.shapes import field, response_id
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.results.records import Usage
 
@@ -72,9 +72,9 @@ class RecordedCalls:
         """Equal counts are usually one call seen twice, but samples of one prompt have them too."""
         if not self._given:
             return False
-        recorded_ids = [_response_id(one) for one in self._given]
-        if any(recorded_ids) and (response_id := _response_id(response)):
-            return response_id not in recorded_ids
+        recorded_ids = [response_id(one) for one in self._given]
+        if any(recorded_ids) and (own_id := response_id(response)):
+            return own_id not in recorded_ids
         # An SDK makes an object for each call, so another object of the same class is another call.
         own = _usage_object(response)
         is_alike = any(type(_usage_object(one)) is type(own) for one in self._given)
@@ -85,8 +85,3 @@ def _usage_object(response: object) -> object:
     """The SDK's own object for a response's tokens. Ollama's response holds the counts itself."""
     found = (field(response, name) for name in ("usage", "usage_metadata"))
     return next((usage for usage in found if usage is not None), response)
-
-
-def _response_id(response: object) -> str | None:
-    request = field(response, "ResponseMetadata")
-    return tag(response, "id") or tag(response, "response_id") or tag(request, "RequestId")

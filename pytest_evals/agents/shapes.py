@@ -36,3 +36,9 @@ def packages(value: object) -> set[str]:
     """The top-level packages that define a value's class and its bases."""
     kind = value if isinstance(value, type) else type(value)
     return {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+
+
+def response_id(response: object) -> str | None:
+    """The id that a provider gave to a call, if any."""
+    request = field(response, "ResponseMetadata")
+    return tag(response, "id") or tag(response, "response_id") or tag(request, "RequestId")

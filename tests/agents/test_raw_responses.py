@@ -3,6 +3,8 @@
 import dataclasses
 from collections import namedtuple
 
+import attrs
+import msgspec
 import pydantic
 import pytest
 import replies as r
@@ -272,7 +274,18 @@ class Typed(pydantic.BaseModel):
     seconds: float
 
 
-@pytest.mark.parametrize("record", [Timed, Typed])
+@attrs.frozen
+class Attributed:
+    reply: object
+    seconds: float
+
+
+class Structured(msgspec.Struct, frozen=True):
+    reply: object
+    seconds: float
+
+
+@pytest.mark.parametrize("record", [Timed, Typed, Attributed, Structured])
 def test_a_response_in_a_record_becomes_its_answer(clients, record):
     response = clients.fetch(chat("Os", "length"))
     held = record(reply=response, seconds=0.2)
@@ -291,6 +304,41 @@ def test_several_anthropic_responses_are_no_conversation(clients, kind):
         run = read_result(kind(pair))
         assert (run.output, run.tools_used) == (kind(["Os", "Bergen"]), None)
         assert (run.usage, run.was_cut_off) == (Usage(100, 10), True)
+
+
+def test_thinking_is_left_out_of_a_piece_of_a_response():
+    output = bedrock({"text": "Bergen"})["output"]
+    message = {"role": "assistant", "content": [{"text": "Bergen"}]}
+    assert read_result(output).output == {"message": message}
+    assert read_result(output["message"]["content"]).output == message["content"]
+    assert read_result((output["message"], 1)).output == (message, 1)
+    assert read_result((ollama_chat("Bergen")["message"], 1)).output == ("Bergen", 1)
+    thinking = {"type": "thinking", "thinking": "Oslo?", "signature": "s"}
+    for blocks in (
+        claude(thinking, "Bergen")["content"],
+        gemini({"text": "Bergen"})["candidates"][0]["content"]["parts"],
+    ):
+        assert read_result({"blocks": blocks}).output == {"blocks": blocks[1:]}
+
+
+def test_a_response_is_found_deep_in_data_that_has_a_cycle():
+    data = {"a": [[[[[[chat("Bergen")]]]]]]}
+    data["self"] = data
+    run = read_result(data)
+    assert (run.output["a"], run.usage) == ([[[[[["Bergen"]]]]]], TOKENS)
+
+
+@pytest.mark.parametrize("reply", ONE_OF_EACH[:-1])
+def test_a_response_and_its_dump_are_one_call_and_two_samples_are_two(clients, reply):
+    first, second = clients.fetch(reply), clients.fetch(reply)
+    assert read_result({"raw": first.model_dump(), "answer": first}).usage == TOKENS
+    assert read_result([first, second]).usage == Usage(100, 10)
+
+
+def test_a_response_and_its_message_are_one_call(clients):
+    response = clients.fetch(r.chat_call("find", key=3))
+    run = read_result({"message": response.choices[0].message, "response": response})
+    assert (run.tools_used, run.usage) == (["find"], TOKENS)
 
 
 def test_the_calls_of_a_response_in_a_tuple_are_the_runs():
