@@ -65,6 +65,8 @@ def is_record(value: object) -> bool:
 
 def read_container(value: object, read: Reader) -> AgentRun | None:
     """None if the value holds nothing of an SDK's. `read` reads one response."""
+    if type(value) is dict and PLAIN_TYPES.issuperset(map(type, value.values())):
+        return None
     search = _Search(read)
     output = search.answers_in(value, _SEARCHED_LEVELS)
     if output is value:

@@ -13,9 +13,8 @@ from functools import wraps
 from importlib import import_module
 from typing import Any
 
-from pytest_evals.agents.merging import merge_steps
+from pytest_evals.agents.replies import Reply
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.steps import count_turns, tool_names
 
 # A module that is loaded wherever a framework is in use, and the file that observes the framework.
 _OBSERVER_FILES = {
@@ -40,33 +39,40 @@ class Observer(ABC):
     def so_far(self) -> AgentRun:
         """The steps and tokens seen."""
 
+    @abstractmethod
+    def replies(self) -> list[Reply]:
+        """The model calls seen, those of sub-agents and guardrails included."""
+
     def corrected(self, run: AgentRun) -> AgentRun:
         """The returned run, with the answer and the error that follow from what was seen."""
         return run
 
-    def yields_to_recorded_tokens(self, run: AgentRun) -> bool:
-        """Whether tokens that the user recorded are taken for those that this result lacks."""
-        return run.framework == self.framework
+    def counts_tokens(self, *, has_result: bool, are_tokens_recorded: bool) -> bool:
+        """Whether the tokens seen count, in place of those of the framework's own results.
 
-    def complete(self, run: AgentRun, *, are_tokens_recorded: bool) -> AgentRun:
-        if not self.sees_everything and run.framework != self.framework:
-            return run
-        seen = self.so_far()
-        if are_tokens_recorded and self.yields_to_recorded_tokens(run):
-            # The user has recorded what the result lacks, and it must not count twice.
-            seen.steps = [step for step in seen.steps if step["type"] == "tool"]
-        return with_observed(self.corrected(run), seen)
+        Tokens that the user recorded are taken for those that the results lack.
+        """
+        return not are_tokens_recorded or (self.sees_everything and not has_result)
 
 
-def install_observers() -> None:
-    """Attach to the frameworks that are loaded. Outside a case, what is attached does nothing."""
-    for module, file in _OBSERVER_FILES.items():
-        if module in sys.modules and module not in _installed:
+def install_observers() -> list[str]:
+    """Attach to the frameworks that are loaded, and return their modules.
+
+    Outside a case, what is attached does nothing.
+    """
+    loaded = loaded_frameworks()
+    for module in loaded:
+        if module not in _installed:
             # A case that starts meanwhile must wait, or its first calls would go unseen.
             with _installing:
                 if module not in _installed:
-                    _install(file)
+                    _install(_OBSERVER_FILES[module])
                     _installed.add(module)
+    return loaded
+
+
+def loaded_frameworks() -> list[str]:
+    return [module for module in _OBSERVER_FILES if module in sys.modules]
 
 
 def _install(file: str) -> None:
@@ -79,12 +85,3 @@ def wrap(owner: object, name: str, wrapper: Callable[[Any], Any]) -> None:
     """Replace a method of a framework's with `wrapper(method)`, if this release has it."""
     if (method := getattr(owner, name, None)) is not None:
         setattr(owner, name, wraps(method)(wrapper(method)))
-
-
-def with_observed(run: AgentRun, seen: AgentRun) -> AgentRun:
-    """What was seen covers every model turn, so its tokens replace those of the result."""
-    if not seen.steps:
-        return run
-    steps = merge_steps(seen.steps, run.steps)
-    usage = seen.usage if count_turns(seen.steps) else run.usage
-    return AgentRun.exactly(run.output, tool_names(steps), steps, usage, run.error)

@@ -3,8 +3,10 @@
 from copy import copy
 
 from pytest_evals.agents.containers import ContainerRun
+from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.shapes import field, response_id
+from pytest_evals.agents.steps import last_reply
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.results.records import Usage
 
@@ -20,24 +22,17 @@ class RecordedCalls:
         self.usages: list[Usage | None] = []
         # The responses and usage objects, as they were given.
         self._given: list[object] = []
-        self._last_response: AgentRun | None = None
+        self.replies: list[Reply] = []
 
     def add_response(self, response: object, run: AgentRun) -> None:
         self.usages.append(run.usage)
         self._given.append(response)
-        self._last_response = run
+        for own in [own for _, own in run.responses] if isinstance(run, ContainerRun) else [run]:
+            self.replies.append(reply_of(own.output, last_reply(own.steps), error=own.error))
 
     def add_usage(self, usage: object) -> None:
         self.usages.append(read_usage(usage))
         self._given.append(usage)
-
-    def error_behind(self, run: AgentRun) -> str | None:
-        """A list of messages, or a text, does not show that its last reply was cut off."""
-        if (last := self._last_response) is None:
-            return None
-        if isinstance(run.output, str) and isinstance(last.output, str):
-            return last.error if run.output.strip() == last.output.strip() else None
-        return last.error if run.output is None else None
 
     def without_recorded(self, run: ContainerRun) -> ContainerRun:
         """The run with only the responses, and their tokens, that were not recorded."""

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -17,8 +17,10 @@ from pytest_evals.agents.merging import (
     same_call,
     without_history,
 )
-from pytest_evals.agents.observers import Observer, install_observers, with_observed
+from pytest_evals.agents.observations import Observations
+from pytest_evals.agents.observers import Observer, install_observers
 from pytest_evals.agents.recorded_calls import RecordedCalls
+from pytest_evals.agents.replies import error_behind
 from pytest_evals.agents.results import read_response, read_result
 from pytest_evals.agents.run import AgentRun, Conversation, error_text
 from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
@@ -57,7 +59,7 @@ class Recording:
         self._progress = None
         self._steps: list[Step] = []
         self._calls = RecordedCalls()
-        self._observers: dict[type[Observer], Any] = {}
+        self._seen = Observations()
         # The tokens of each call of a built-in judge.
         self.judged: list[Usage | None] = []
         # The Score that each of those calls gave, even if a scorer then made another of it.
@@ -66,7 +68,6 @@ class Recording:
         self._asked: list[Step] = []
 
     def __enter__(self) -> Self:
-        install_observers()
         self._token = _current.set(self)
         with _opening:
             if not _open:
@@ -86,7 +87,6 @@ class Recording:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Take what is recorded in this block, inside a case's own recording."""
-        install_observers()
         token = _current.set(self)
         try:
             yield
@@ -104,22 +104,30 @@ class Recording:
 
     @property
     def _is_watched(self) -> bool:
-        return self._progress is not None or bool(self._observers)
+        return self._progress is not None or bool(self._seen.observers)
 
     def merged(self, run: AgentRun, result: object = None) -> AgentRun:
         """The run, read from `result`, with what was recorded; the same object if nothing was."""
+        if not (self._steps or self._calls.usages or self._is_watched or run.framework):
+            return run
         responses = [result]
+        returned = run = self._seen.corrected(run)
+        error = run.error or error_behind(run, self._seen.replies() + self._calls.replies)
         if isinstance(run, ContainerRun) and self._calls.usages:
             run = self._calls.without_recorded(run)
             responses = [response for response, _ in run.responses]
-        if (progress := self._progress) is not None:
-            run = with_observed(run, progress())
-        for observer in tuple(self._observers.values()):
-            run = observer.complete(run, are_tokens_recorded=bool(self._calls.usages))
-        if not self._steps and not self._calls.usages:
-            return run
+        if (progress := self._progress) is not None and (so_far := progress()).steps:
+            run = AgentRun.exactly(run.output, so_far.tools_used, so_far.steps, so_far.usage)
+        run = self._seen.completed(run, are_tokens_recorded=bool(self._calls.usages))
+        if self._steps or self._calls.usages:
+            run = self._with_recorded(run, responses)
+        if error != run.error:
+            run = copy(run)
+            run.error = error
+        return self._seen.without_guesses(run, returned)
+
+    def _with_recorded(self, run: AgentRun, responses: list[object]) -> AgentRun:
         recorded = self._steps.copy()
-        error = run.error or self._calls.error_behind(run)
         if isinstance(run, Conversation):
             run = without_history(recorded, run)
         steps = merge_steps(recorded, run.steps)
@@ -128,7 +136,7 @@ class Recording:
             tools = merge_tools(steps, tools or [])
         has_further_turns = 0 < count_turns(recorded) < count_turns(steps)
         usage = self._calls.total(run.usage, responses, has_further_turns=has_further_turns)
-        return AgentRun.exactly(run.output, tools, steps, usage, error)
+        return AgentRun.exactly(run.output, tools, steps, usage)
 
     def _add(self, step: Step) -> None:
         if step["type"] == "tool":
@@ -187,10 +195,7 @@ def current_observer(kind: type[_Observer]) -> _Observer | None:
     """The running case's observer of this kind, made at its first use. None outside a case."""
     if (recording := _current.get()) is None:
         return None
-    # Two threads of a case may ask at once, and setdefault gives both the same one.
-    observer: _Observer = recording._observers.get(kind) or recording._observers.setdefault(
-        kind, kind()
-    )
+    observer: _Observer = recording._seen.observer(kind)
     return observer
 
 

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from copy import copy
 from numbers import Number
 from typing import Any
 
-from pytest_evals.agents.containers import PLAIN_TYPES, is_record, may_be_result, read_container
+from pytest_evals.agents.containers import (
+    PLAIN_TYPES,
+    ContainerRun,
+    is_record,
+    may_be_result,
+    read_container,
+)
 from pytest_evals.agents.reasoning import may_hold_reasoning, without_reasoning
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.run import AgentRun, Conversation
 from pytest_evals.agents.shapes import field, has, packages
 from pytest_evals.agents.unreadable import UnreadableResult as UnreadableResult
 from pytest_evals.agents.unreadable import how_to_unwrap
@@ -51,6 +58,7 @@ def read_response(value: object) -> AgentRun | None:
         parts = [field(value, name) for name in ("output", "tools_used", "steps", "usage", "error")]
         if not isinstance(parts[2], list | tuple):  # Often a count.
             parts[2] = ()
+        parts[4] = parts[4] or None  # In a class of the user's own, False is only "no error".
         return _with_answer_read(AgentRun(*parts))
     return None
 
@@ -80,13 +88,17 @@ def _with_answer_read(run: AgentRun) -> AgentRun:
     inner = read_result(run.output)
     if inner is None:
         return run
-    return AgentRun.exactly(
-        inner.output,
-        inner.tools_used if run.tools_used is None else run.tools_used,
-        run.steps or inner.steps,
-        run.usage or inner.usage,
-        run.error or inner.error,
-    )
+    whole = copy(inner)
+    if run.usage is not None and isinstance(inner, ContainerRun):
+        whole = AgentRun.exactly(inner.output, inner.tools_used, inner.steps)
+        whole.framework = inner.framework
+    elif run.steps and isinstance(inner, Conversation):
+        whole = AgentRun.exactly(inner.output, inner.tools_used, inner.steps)
+    whole.tools_used = inner.tools_used if run.tools_used is None else run.tools_used
+    whole.steps, whole.usage = run.steps or inner.steps, run.usage or inner.usage
+    whole.error, whole.accepts_cut_offs = run.error or inner.error, run.accepts_cut_offs
+    whole.declared, whole.is_read = run, True
+    return whole
 
 
 def _is_plain_container(value: object) -> bool:

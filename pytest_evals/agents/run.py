@@ -19,9 +19,13 @@ class AgentRun:
     `tools_used` names each call in order. If it is not given it is read from the steps, and is
     None where they cannot tell: pass `[]` to say that no tool was called. `usage` is anything
     with input and output (or prompt and completion) tokens. A run with an `error` is errored.
+    `error=False` has the answer scored even if a model call behind it was cut off.
     """
 
-    __slots__ = ("error", "framework", "is_read", "output", "steps", "tools_used", "usage")
+    __slots__ = (
+        *("output", "tools_used", "steps", "usage", "error"),
+        *("accepts_cut_offs", "declared", "framework", "is_read", "is_response"),
+    )
 
     def __init__(
         self,
@@ -42,11 +46,16 @@ class AgentRun:
             self.tools_used = tools_shown(self.steps)
         self.usage: Usage | None = None if usage is None else read_usage(usage)
         self.error: str | None = error_text(error) if error else None
+        self.accepts_cut_offs = error is False
         # Whether `output` is the answer already. Reading it again could take a part of it
         # for reasoning.
         self.is_read = False
-        # The framework whose whole result this is, if its observer may know more of the run.
+        # Whether it was read from the response of a single model call.
+        self.is_response = False
+        # The framework that made this result, whose observer may know more of the run.
         self.framework: str | None = None
+        # The user's own run, if this was read from its output. What that gives is final.
+        self.declared: AgentRun | None = None
 
     @classmethod
     def exactly(

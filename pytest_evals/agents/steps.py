@@ -18,6 +18,10 @@ def count_turns(steps: Iterable[Step]) -> int:
     return sum(step["type"] == "model" for step in steps)
 
 
+def last_reply(steps: list[Step]) -> str | None:
+    return next((step.get("content") for step in reversed(steps) if step["type"] == "model"), None)
+
+
 def tools_shown(steps: list[Step]) -> list[str] | None:
     """The tools that a user's trace shows. Notes alone, or unknown kinds of step, cannot tell."""
     if names := tool_names(steps):

@@ -9,11 +9,12 @@ from typing import TypedDict
 import pytest
 import replies as r
 import sdk_agents
+from agent_projects import run_evals
 from mock_llm import lookup
 from pydantic import BaseModel
 from replies import chat, chat_call, evaluated, responses, said
 
-from pytest_evals import Usage, record_step
+from pytest_evals import AgentRun, Usage, correctness, record_step
 from pytest_evals.agents.results import UnreadableResult, read_result
 
 pytestmark = pytest.mark.xdist_group("sdk-edges")
@@ -230,6 +231,122 @@ def test_only_the_turns_that_made_the_answer_must_be_whole(script):
     script(chat("Ber", "length"), chat("Norway"))
     land = RunnablePassthrough.assign(land=as_text((lambda row: row["city"]) | model()))
     assert evaluated({"city": as_text(model())} | land).status == "errored"
+
+
+async def result_of(sdk, question, tools=()):
+    if sdk == "langgraph":
+        return await graph(tools).ainvoke({"messages": [("user", question)]})
+    if sdk == "pydantic_ai":
+        return await sdk_agents.pydantic_ai("m", tools).run(question)
+    return await run_by_hand(agent_of(sdk, tools))(question)
+
+
+def agent_of(sdk, tools):
+    from agents import function_tool
+
+    if sdk == "openai_agents":
+        return agents_on_chat().clone(tools=list(map(function_tool, tools)))
+    return graph(tools) if sdk == "langgraph" else sdk_agents.pydantic_ai("m", tools)
+
+
+FRAMEWORKS = ["langgraph", "pydantic_ai", "openai_agents"]
+
+
+@pytest.mark.parametrize("sdk", FRAMEWORKS)
+@pytest.mark.parametrize(("reason", "status"), [("length", "errored"), ("stop", "passed")])
+def test_a_changed_answer_needs_every_seen_reply_whole(script, sdk, reason, status):
+    async def ask(question):
+        answer = read_result(await result_of(sdk, question)).output
+        await result_of(sdk, "Is that polite?")
+        return answer.upper()
+
+    script(chat("Ber", reason), chat("Yes"))
+    assert evaluated(ask).status == status
+
+
+def test_a_judge_that_is_cut_off_inside_a_function_is_unreadable(script):
+    chain = as_text(model())
+    script(chat("Score: 1", "length"), chat("Score: 1"))
+    judge = correctness(lambda prompt: chain.invoke(prompt))
+    assert [judge("a", "a", input="?").unreadable for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("outer", FRAMEWORKS)
+@pytest.mark.parametrize("inner", FRAMEWORKS)
+def test_a_sub_agent_of_any_framework_counts_in_order(script, outer, inner):
+    async def ask() -> str:
+        """Ask the finder."""
+        return read_result(await result_of(inner, "3", [lookup])).output
+
+    def send() -> str:
+        """Send the answer."""
+        return "sent"
+
+    async def wrapped(question):
+        return AgentRun(await result_of(outer, question, [ask, send]))
+
+    for target in (agent_of(outer, [ask, send]), wrapped):
+        calls = chat_call("ask"), chat_call("lookup", key=3), chat("Found"), chat_call("send")
+        for number, call in enumerate(calls):
+            for one in call["choices"][0]["message"].get("tool_calls") or ():
+                one["id"] = f"call{number}"
+        last = chat("Bergen")
+        script(*(one | {"id": f"reply{at}"} for at, one in enumerate([*calls, last])))
+        case = evaluated(target)
+        assert (case.output, case.usage) == ("Bergen", Usage(250, 25))
+        assert case.tools_used == ["ask", "lookup", "send"]
+
+
+@pytest.mark.parametrize("sdk", FRAMEWORKS)
+@pytest.mark.parametrize("other", [*FRAMEWORKS, "raw"])
+def test_the_tokens_of_all_results_in_a_dict_count(script, sdk, other):
+    async def ask(question):
+        first = await result_of(sdk, question)
+        return {"a": first, "b": chat("Oslo") if other == "raw" else await result_of(other, "?")}
+
+    script(chat("Bergen"), chat("Oslo"))
+    case = evaluated(ask)
+    assert (case.output, case.usage) == ({"a": "Bergen", "b": "Oslo"}, Usage(100, 10))
+
+
+@pytest.mark.parametrize("hold", [lambda message: message, lambda message: {"answer": message}])
+def test_a_returned_message_has_all_tokens_but_cannot_rule_out_tools(script, hold):
+    chat_model = model()
+    script(chat("Oslo?"), chat("Bergen"))
+    case = evaluated(lambda q: hold(chat_model.invoke(as_text(chat_model).invoke(q))))
+    assert (case.output, case.tools_used, case.usage) == (hold("Bergen"), None, Usage(100, 10))
+
+
+def test_what_a_run_declares_beside_a_result_is_final(script):
+    script(*[chat_call("lookup", key=3), chat("Bergen")] * 2)
+    ask = called(delegating_graph())
+    named = evaluated(lambda question: AgentRun(ask(question), tools_used=["mine"]))
+    counted = evaluated(lambda question: AgentRun(ask(question), usage=(1, 1)))
+    assert (named.tools_used, named.usage) == (["mine"], Usage(100, 10))
+    assert (counted.tools_used, counted.usage) == (["lookup"], Usage(1, 1))
+
+
+IMPORTS_LATE = """
+from pytest_evals import Eval
+
+async def ask(question):
+    import sdk_agents
+
+    return await sdk_agents.pydantic_ai("m").run(question)
+
+class Late(Eval):
+    class Meta:
+        dataset = [{"id": name, "input": "case 3"} for name in ("first", "second")]
+        target = ask
+        scorers = {"any": lambda output, expected: True}
+"""
+
+
+def test_a_case_that_first_imports_its_framework_has_unknown_tools_and_tokens(tmp_path):
+    first, second = run_evals(tmp_path, {"test_late.py": IMPORTS_LATE}).cases("Late").values()
+    assert (first.get("tools_used"), first.get("usage")) == (None, None)
+    assert "`import pydantic_ai` at the top" in first["trace"][-1]["content"]
+    assert second["tools_used"] == ["lookup"]
 
 
 def test_json_that_was_cut_off_is_errored_though_it_parses(script):

@@ -127,6 +127,31 @@ def test_the_last_recorded_response_tells_whether_the_answer_is_whole(reason, st
     assert r.evaluated(ask).status == status
 
 
+@pytest.mark.parametrize("change", [str.lower, lambda text: {"answer": text}, lambda text: None])
+@pytest.mark.parametrize("later", [[], [chat("Fine")]])
+def test_an_answer_that_is_no_reply_needs_every_recorded_reply_whole(change, later):
+    def ask(question):
+        for response in (chat("Ber", "length"), *later):
+            record_step(response)
+        return change("Ber")
+
+    assert "error=False" in r.evaluated(ask).error
+    accepted = r.evaluated(lambda question: AgentRun(ask(question), error=False))
+    assert (accepted.status, accepted.output) == ("passed", change("Ber"))
+
+
+def test_a_returned_response_decides_alone_and_its_message_does_not(clients):
+    cut, whole = clients.fetch(chat("Ber", "length")), clients.fetch(chat("Bergen"))
+    for returned, is_cut_off in [
+        (whole, False),
+        (cut.choices[0].message, True),
+        (AgentRun(cut, error=False), True),
+    ]:
+        with Recording() as recording:
+            record_step(cut)
+        assert recording.merged(read_result(returned), returned).was_cut_off == is_cut_off
+
+
 @pytest.mark.parametrize(
     ("reply", "tool"),
     [

@@ -50,7 +50,9 @@ def last_turn(trace: Trace, usage: object, parsed: object = None, error: Any = N
     none was made.
     """
     output = trace.answer if parsed is None or error else parsed
-    return AgentRun.exactly(output, trace.tools_used or None, trace.steps, read_usage(usage), error)
+    run = AgentRun.exactly(output, trace.tools_used or None, trace.steps, read_usage(usage), error)
+    run.is_response = True
+    return run
 
 
 def follow(messages: Iterable[object]) -> Trace:
@@ -103,14 +105,16 @@ def _is_conversation(items: Sequence[object]) -> bool:
     if messages and all(map(is_whole_response, messages)):
         return False  # These are separate calls, such as samples of one prompt.
     unknown = [item for item in items if not _is_message(item) and not _is_response_item(item)]
-    # The Responses API keeps gaining kinds of item, so beside its own messages any kind is allowed.
-    if any(map(_is_output_message, messages)):
+    # The Responses API keeps gaining kinds of item, so beside its own items any kind is allowed.
+    if messages and any(map(_is_from_responses_api, items)):
         return all(tag(item, "type") or _is_reference(item) for item in unknown)
     return not unknown
 
 
-def _is_output_message(message: object) -> bool:
-    return any(tag(one, "type") in ("output_text", "refusal") for one in listed(message, "content"))
+def _is_from_responses_api(item: object) -> bool:
+    if _is_response_item(item):
+        return bool(tag(item, "call_id") or tag(item, "server_label"))
+    return any(tag(one, "type") in ("output_text", "refusal") for one in listed(item, "content"))
 
 
 def _is_message(item: object) -> bool:

@@ -34,7 +34,8 @@ def read(value: object) -> AgentRun | None:
     if isinstance(value, list | tuple):
         return _from_history(value)
     if _is_reply(value):
-        return last_turn(_follow([value]), None)
+        trace = _follow([value])
+        return AgentRun.exactly(trace.answer, trace.tools_used or None, trace.steps)
     if not isinstance(value, dict) and not has(value, "candidates"):
         return None
     if candidates := listed(value, "candidates"):

@@ -146,14 +146,18 @@ def with_message_objects(state: Any) -> Any:
 def _from_reply(reply: object) -> AgentRun:
     trace = Trace()
     error = add_turn(trace, reply)
-    return last_turn(trace, field(reply, "usage_metadata"), error=error)
+    run = last_turn(trace, field(reply, "usage_metadata"), error=error)
+    run.is_response = _came_from_a_model(reply)
+    run.framework = FRAMEWORK if run.is_response else None
+    return run
 
 
 def _from_raw_and_parsed(result: dict[str, Any]) -> AgentRun:
     """With `include_raw=True`, the message's tool call only carries the parsed value."""
     raw = without_reasoning(_from_reply(result["raw"]))
     steps = [step for step in raw.steps if step["type"] != "tool"]
-    return AgentRun.exactly(result | {"raw": raw.output}, None, steps, raw.usage, raw.error)
+    raw.output, raw.tools_used, raw.steps = result | {"raw": raw.output}, None, steps
+    return raw
 
 
 def _from_state(state: dict[str, Any]) -> AgentRun | None:

@@ -13,6 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 from pytest_evals.agents.observers import Observer
 from pytest_evals.agents.reasoning import without_reasoning
 from pytest_evals.agents.recording import current_observer
+from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.blocks import text_of
 from pytest_evals.agents.sdks.langchain_context import Context
@@ -130,9 +131,13 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         usage = total_usage(turn.usage for turn in self._turns)
         return AgentRun.exactly(None, tool_names(steps), steps, usage)
 
+    def replies(self) -> list[Reply]:
+        return [reply_of(*turn.texts, error=turn.error) for turn in self._turns]
+
     def corrected(self, run: AgentRun) -> AgentRun:
         run = copy(run)
-        if run.framework == FRAMEWORK and run.tools_used is None and self.has_worked:
+        is_state = run.framework == FRAMEWORK and type(run) is AgentRun and not run.is_response
+        if is_state and run.tools_used is None and self.has_worked:
             run.tools_used = []
         if self.context and self._turns and isinstance(run.output, dict):
             run = self.context.removed_from(run, self._written(run.output))
@@ -142,13 +147,13 @@ class LangChainObserver(Observer, BaseCallbackHandler):
                 run.output = answers
         elif self.sees_everything:
             run.output = self._answer_of(run.output)
-        if run.output is not None or run.is_read:
-            run.error = run.error or self._error_behind(run)
+        if self._failure and not self._holds_a_reply(run.output):
+            run.error = run.error or f"LangChain gave up after its model failed: {self._failure}"
         return run
 
-    def yields_to_recorded_tokens(self, run: AgentRun) -> bool:
+    def counts_tokens(self, *, has_result: bool, are_tokens_recorded: bool) -> bool:
         # All calls of a runnable that is the target count, so recorded ones are another client's.
-        return not self.sees_everything
+        return self.sees_everything or not are_tokens_recorded
 
     def _take_asked(self, name: str, call_id: object, inputs: object) -> Step | None:
         """The asked call that is starting. A chain may run a tool on the arguments alone."""
@@ -177,13 +182,9 @@ class LangChainObserver(Observer, BaseCallbackHandler):
             return turns[-1].answer
         return value
 
-    def _error_behind(self, run: AgentRun) -> str | None:
-        """Only the turns that made the answer count: a router may well be cut off on purpose."""
-        values = run.output.values() if isinstance(run.output, dict) else [run.output]
-        answering = [turns[-1] for value in values if (turns := self._turns_that_say(value))]
-        if not answering and self._failure:
-            return f"LangChain gave up after its model failed: {self._failure}"
-        return next((turn.error for turn in answering or self._turns[-1:] if turn.error), None)
+    def _holds_a_reply(self, output: object) -> bool:
+        values = output.values() if isinstance(output, dict) else [output]
+        return any(map(self._turns_that_say, values))
 
 
 class _CurrentObserver:

@@ -32,7 +32,7 @@ def read(value: object) -> AgentRun | None:
     if kind == "response" and isinstance(field(value, "output"), list):
         return _from_response(value)
     if tag(value, "role") == "assistant" and _is_sdk_message(value):
-        return read_message(value, parsed=field(value, "parsed"))
+        return _from_message(value)
     return None
 
 
@@ -61,6 +61,12 @@ def _is_sdk_message(message: object) -> bool:
     if not all(tag(one, "type") for one in listed(message, "annotations")):
         return False
     return message.keys() <= _MESSAGE_KEYS and not _SDK_KEYS.isdisjoint(message)
+
+
+def _from_message(message: object) -> AgentRun:
+    run = read_message(message, parsed=field(message, "parsed"))
+    run.is_response = False  # A message does not say how its response ended.
+    return run
 
 
 def _from_completion(completion: object) -> AgentRun:

@@ -7,6 +7,7 @@ from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.blocks import blocks_of, text_of
 from pytest_evals.agents.sdks.openai import add_turn
 from pytest_evals.agents.shapes import field, has, packages, tag
+from pytest_evals.agents.steps import last_reply
 from pytest_evals.agents.target import Target, labelled, require_prompt
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage
@@ -25,7 +26,7 @@ def target(agent: Any) -> Target | None:
     async def call(input: Any) -> Any:
         from agents import AgentsException, Runner
 
-        from pytest_evals.agents.sdks.openai_agents_observer import AgentsObserver, last_reply
+        from pytest_evals.agents.sdks.openai_agents_observer import AgentsObserver
 
         require_prompt(input)
         observer = observer_of_target(AgentsObserver)
@@ -36,7 +37,9 @@ def target(agent: Any) -> Target | None:
             seen, refusal = observer.so_far(), tag(error, "refusal")
             if not refusal or refusal != last_reply(seen.steps):
                 raise
-            return AgentRun(refusal, steps=seen.steps, usage=seen.usage)
+            run = AgentRun(refusal, steps=seen.steps, usage=seen.usage)
+            run.framework = FRAMEWORK
+            return run
 
     model = tag(agent, "model") or tag(field(agent, "model"), "model")
     return Target(call, True, labelled("openai-agents agent", field(agent, "name"), model))

@@ -8,7 +8,6 @@ import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import copy
 from typing import Any
 
 from agents import OpenAIChatCompletionsModel, RunHooks
@@ -18,6 +17,7 @@ from agents.tracing.processors import default_processor
 
 from pytest_evals.agents.observers import Observer, wrap
 from pytest_evals.agents.recording import current_observer, is_recording
+from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks import openai
 from pytest_evals.agents.sdks.openai_agents import FRAMEWORK, add_output
@@ -41,8 +41,7 @@ class AgentsObserver(Observer):
         self.usages: list[object] = []
         # The running total of each outermost run, by identity.
         self.totals: dict[int, object] = {}
-        # For each text that the agent wrote, the error of the latest turn that had it.
-        self.errors: dict[str, str | None] = {}
+        self.seen_replies: list[Reply] = []
 
     def so_far(self) -> AgentRun:
         usage, own_total = total_usage(self.usages), total_usage(self.totals.values())
@@ -51,10 +50,8 @@ class AgentsObserver(Observer):
             usage = own_total
         return AgentRun.exactly(None, tool_names(self.steps), self.steps.copy(), usage)
 
-    def corrected(self, run: AgentRun) -> AgentRun:
-        run = copy(run)
-        run.error = run.error or self.errors.get(last_reply(run.steps) or "")
-        return run
+    def replies(self) -> list[Reply]:
+        return self.seen_replies.copy()
 
 
 class _RunFollower(RunHooks[Any]):
@@ -72,22 +69,19 @@ class _RunFollower(RunHooks[Any]):
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         observer, start = self._observer, len(self._trace.steps)
-        error = openai.add_turn(self._trace, response.output)
+        shown_error = openai.add_turn(self._trace, response.output)
+        error = self.completion_error or shown_error
         turn, *calls = self._trace.steps[start:]
         observer.usages.append(response.usage)
+        observer.seen_replies.append(reply_of(turn["content"], self._trace.answer, error=error))
         if not self._is_nested:
             observer.steps.append(turn)
             observer.totals[id(context.usage)] = context.usage
-            observer.errors[turn["content"]] = self.completion_error or error
         observer.steps += calls
         self.completion_error = None
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         add_output(self._trace, field(context, "tool_call_id"), result)
-
-
-def last_reply(steps: list[Step]) -> str | None:
-    return next((step.get("content") for step in reversed(steps) if step["type"] == "model"), None)
 
 
 def install() -> None:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from pytest_evals.agents.recording import watching
+from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, CutOff
 from pytest_evals.agents.sdks.blocks import add_reply
 from pytest_evals.agents.sdks.stops import cut_off, stop_error
@@ -32,6 +33,7 @@ def target(agent: Any) -> Target | None:
             except UnexpectedModelBehavior:
                 if (run := _refused_or_cut_off(messages)) is None:
                     raise
+                run.framework = FRAMEWORK
                 return run
 
     model = tag(agent, "model") or field(agent.model, "model_name")
@@ -62,6 +64,15 @@ def _from_result(result: Any) -> AgentRun:
     return trace.run(output, usage)
 
 
+def replies_in(messages: list[Any]) -> list[Reply]:
+    replies = []
+    for response in (message for message in messages if message.kind == "response"):
+        trace = follow([response])
+        error = None if _refusal(response) else _stop_error(response, trace.answer)
+        replies.append(reply_of(trace.steps[0]["content"], trace.answer, error=error))
+    return replies
+
+
 def _so_far(messages: list[Any]) -> AgentRun:
     turns = [message.usage for message in messages if message.kind == "response"]
     return follow(messages).run(None, total_usage(turns))
@@ -71,14 +82,19 @@ def _refused_or_cut_off(messages: list[Any]) -> AgentRun | None:
     """The run of an agent that raised over its last reply; None if that reply was in order."""
     if not messages or messages[-1].kind != "response":
         return None
-    run, details = _so_far(messages), field(messages[-1], "provider_details")
-    # A refusal that comes with a finish reason holds the provider's words, and not the model's.
-    if (refusal := tag(details, "refusal")) and tag(details, "finish_reason") is None:
+    run = _so_far(messages)
+    if refusal := _refusal(messages[-1]):
         run.output, run.is_read = refusal, False
         return run
     run.output = follow(messages).answer
     run.error = _stop_error(messages[-1], run.output)
     return run if run.error else None
+
+
+def _refusal(response: Any) -> str | None:
+    """A refusal that comes with a finish reason holds the provider's words, and not the model's."""
+    details = field(response, "provider_details")
+    return None if tag(details, "finish_reason") else tag(details, "refusal")
 
 
 def _last_response(messages: list[Any]) -> Any:

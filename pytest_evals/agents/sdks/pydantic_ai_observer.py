@@ -13,8 +13,9 @@ from pydantic_ai import Agent
 
 from pytest_evals.agents.observers import Observer, wrap
 from pytest_evals.agents.recording import current_observer
+from pytest_evals.agents.replies import Reply
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.sdks.pydantic_ai import FRAMEWORK, follow
+from pytest_evals.agents.sdks.pydantic_ai import FRAMEWORK, follow, replies_in
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.results.records import Step
@@ -40,10 +41,10 @@ class _Run:
             steps[position:position] = [s for s in delegate.steps() if s["type"] == "tool"]
         return steps
 
-    def usages(self) -> list[object]:
-        """Each response's own tokens, as a run's total may be shared with its delegates."""
-        own = [one.usage for one in self.sdk_run.new_messages() if one.kind == "response"]
-        return own + [usage for _, delegate in self.delegates for usage in delegate.usages()]
+    def responses(self) -> list[Any]:
+        """The delegates' responses, and then this run's own."""
+        own = [one for one in self.sdk_run.new_messages() if one.kind == "response"]
+        return [one for _, delegate in self.delegates for one in delegate.responses()] + own
 
 
 class PydanticAIObserver(Observer):
@@ -53,11 +54,18 @@ class PydanticAIObserver(Observer):
         self.runs: list[_Run] = []
 
     def so_far(self) -> AgentRun:
-        if len(self.runs) == 1 and not self.runs[0].delegates:
-            return AgentRun(None)  # The result of a lone run has it all.
         steps = [step for run in self.runs for step in run.steps()]
-        usage = total_usage(usage for run in self.runs for usage in run.usages())
+        # Each response counts by itself, as a run's total may be shared with its delegates.
+        usage = total_usage(one.usage for run in self.runs for one in run.responses())
         return AgentRun.exactly(None, tool_names(steps), steps, usage)
+
+    def replies(self) -> list[Reply]:
+        return replies_in([one for run in self.runs for one in run.responses()])
+
+    def counts_tokens(self, *, has_result: bool, are_tokens_recorded: bool) -> bool:
+        is_lone_run = len(self.runs) == 1 and not self.runs[0].delegates
+        # The result of a lone run has all its tokens, also those that a tool has added to it.
+        return not are_tokens_recorded and not (is_lone_run and has_result)
 
 
 def install() -> None:
