@@ -3,6 +3,8 @@
 import dataclasses
 from collections import namedtuple
 
+import attrs
+import msgspec
 import pydantic
 import pytest
 import replies as r
@@ -123,6 +125,31 @@ def test_the_last_recorded_response_tells_whether_the_answer_is_whole(reason, st
         return returned(last["choices"][0]["message"])
 
     assert r.evaluated(ask).status == status
+
+
+@pytest.mark.parametrize("change", [str.lower, lambda text: {"answer": text}, lambda text: None])
+@pytest.mark.parametrize("later", [[], [chat("Fine")]])
+def test_an_answer_that_is_no_reply_needs_every_recorded_reply_whole(change, later):
+    def ask(question):
+        for response in (chat("Ber", "length"), *later):
+            record_step(response)
+        return change("Ber")
+
+    assert "error=False" in r.evaluated(ask).error
+    accepted = r.evaluated(lambda question: AgentRun(ask(question), error=False))
+    assert (accepted.status, accepted.output) == ("passed", change("Ber"))
+
+
+def test_a_returned_response_decides_alone_and_its_message_does_not(clients):
+    cut, whole = clients.fetch(chat("Ber", "length")), clients.fetch(chat("Bergen"))
+    for returned, is_cut_off in [
+        (whole, False),
+        (cut.choices[0].message, True),
+        (AgentRun(cut, error=False), True),
+    ]:
+        with Recording() as recording:
+            record_step(cut)
+        assert recording.merged(read_result(returned), returned).was_cut_off == is_cut_off
 
 
 @pytest.mark.parametrize(
@@ -272,7 +299,18 @@ class Typed(pydantic.BaseModel):
     seconds: float
 
 
-@pytest.mark.parametrize("record", [Timed, Typed])
+@attrs.frozen
+class Attributed:
+    reply: object
+    seconds: float
+
+
+class Structured(msgspec.Struct, frozen=True):
+    reply: object
+    seconds: float
+
+
+@pytest.mark.parametrize("record", [Timed, Typed, Attributed, Structured])
 def test_a_response_in_a_record_becomes_its_answer(clients, record):
     response = clients.fetch(chat("Os", "length"))
     held = record(reply=response, seconds=0.2)
@@ -282,6 +320,50 @@ def test_a_response_in_a_record_becomes_its_answer(clients, record):
     assert held.reply is response
     assert read_result([held]).output == [run.output]
     assert read_result(run.output) is None
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_several_anthropic_responses_are_no_conversation(clients, kind):
+    cut, whole = clients.forms(claude("Os", reason="max_tokens")), clients.forms(claude("Bergen"))
+    for pair in zip(cut, whole, strict=True):
+        run = read_result(kind(pair))
+        assert (run.output, run.tools_used) == (kind(["Os", "Bergen"]), None)
+        assert (run.usage, run.was_cut_off) == (Usage(100, 10), True)
+
+
+def test_thinking_is_left_out_of_a_piece_of_a_response():
+    output = bedrock({"text": "Bergen"})["output"]
+    message = {"role": "assistant", "content": [{"text": "Bergen"}]}
+    assert read_result(output).output == {"message": message}
+    assert read_result(output["message"]["content"]).output == message["content"]
+    assert read_result((output["message"], 1)).output == (message, 1)
+    assert read_result((ollama_chat("Bergen")["message"], 1)).output == ("Bergen", 1)
+    thinking = {"type": "thinking", "thinking": "Oslo?", "signature": "s"}
+    for blocks in (
+        claude(thinking, "Bergen")["content"],
+        gemini({"text": "Bergen"})["candidates"][0]["content"]["parts"],
+    ):
+        assert read_result({"blocks": blocks}).output == {"blocks": blocks[1:]}
+
+
+def test_a_response_is_found_deep_in_data_that_has_a_cycle():
+    data = {"a": [[[[[[chat("Bergen")]]]]]]}
+    data["self"] = data
+    run = read_result(data)
+    assert (run.output["a"], run.usage) == ([[[[[["Bergen"]]]]]], TOKENS)
+
+
+@pytest.mark.parametrize("reply", ONE_OF_EACH[:-1])
+def test_a_response_and_its_dump_are_one_call_and_two_samples_are_two(clients, reply):
+    first, second = clients.fetch(reply), clients.fetch(reply)
+    assert read_result({"raw": first.model_dump(), "answer": first}).usage == TOKENS
+    assert read_result([first, second]).usage == Usage(100, 10)
+
+
+def test_a_response_and_its_message_are_one_call(clients):
+    response = clients.fetch(r.chat_call("find", key=3))
+    run = read_result({"message": response.choices[0].message, "response": response})
+    assert (run.tools_used, run.usage) == (["find"], TOKENS)
 
 
 def test_the_calls_of_a_response_in_a_tuple_are_the_runs():
@@ -322,6 +404,15 @@ def test_two_calls_of_equal_size_both_count(clients):
         {"answer": "<think>a</think>b"},
         [{"role": "model", "parts": ["wing"]}],
         ("Bergen", {"parts": [1]}),
+        {"response": "B", "done": True, "total_duration": 1.2, "intent": "x"},
+        [{"role": "assistant", "content": "Hi"}, {"type": "card", "title": "T"}],
+        {"message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop", "intent": "x"},
+        {"answer": "ok", "results": [{"Item": {}, "ResponseMetadata": {"HTTPStatusCode": 200}}]},
+        {"type": "message", "stop_reason": None, "text": "x"},
+        {"type": "message", "stop_reason": "done", "text": "x"},
+        {"role": "assistant", "content": "B", "annotations": ["a"]},
+        {"candidates": [], "prompt_feedback": "good"},
+        {"answer": "B", "usage_metadata": {"prompt_token_count": 3}},
     ],
 )
 def test_the_users_own_data_stays_as_it_is(value):

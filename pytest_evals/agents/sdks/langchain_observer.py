@@ -3,6 +3,7 @@
 This file imports LangChain, so it is loaded only once LangChain is.
 """
 
+import json
 from copy import copy
 from typing import Any, NamedTuple, cast
 
@@ -12,6 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 from pytest_evals.agents.observers import Observer
 from pytest_evals.agents.reasoning import without_reasoning
 from pytest_evals.agents.recording import current_observer
+from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.blocks import text_of
 from pytest_evals.agents.sdks.langchain_context import Context
@@ -129,25 +131,29 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         usage = total_usage(turn.usage for turn in self._turns)
         return AgentRun.exactly(None, tool_names(steps), steps, usage)
 
+    def replies(self) -> list[Reply]:
+        return [reply_of(*turn.texts, error=turn.error) for turn in self._turns]
+
     def corrected(self, run: AgentRun) -> AgentRun:
         run = copy(run)
-        if run.framework == FRAMEWORK and run.tools_used is None and self.has_worked:
+        is_state = run.framework == FRAMEWORK and type(run) is AgentRun and not run.is_response
+        if is_state and run.tools_used is None and self.has_worked:
             run.tools_used = []
         if self.context and self._turns and isinstance(run.output, dict):
-            run = self.context.removed_from(run, lambda value: bool(self._turns_that_say(value)))
+            run = self.context.removed_from(run, self._written(run.output))
         if self.sees_everything and isinstance(run.output, dict):
             answers = {key: self._answer_of(value) for key, value in run.output.items()}
             if any(answers[key] is not value for key, value in run.output.items()):
                 run.output = answers
         elif self.sees_everything:
             run.output = self._answer_of(run.output)
-        if run.output is not None or run.is_read:
-            run.error = run.error or self._error_behind(run)
+        if self._failure and not self._holds_a_reply(run.output):
+            run.error = run.error or f"LangChain gave up after its model failed: {self._failure}"
         return run
 
-    def yields_to_recorded_tokens(self, run: AgentRun) -> bool:
+    def counts_tokens(self, *, has_result: bool, are_tokens_recorded: bool) -> bool:
         # All calls of a runnable that is the target count, so recorded ones are another client's.
-        return not self.sees_everything
+        return self.sees_everything or not are_tokens_recorded
 
     def _take_asked(self, name: str, call_id: object, inputs: object) -> Step | None:
         """The asked call that is starting. A chain may run a tool on the arguments alone."""
@@ -156,6 +162,14 @@ class LangChainObserver(Observer, BaseCallbackHandler):
             named = [at for at in named if self._asked[at][0] == call_id]
         alike = [at for at in named if _are_equal(self._asked[at][1].get("arguments"), inputs)]
         return self._asked.pop((alike or named)[0])[1] if named else None
+
+    def _written(self, fields: dict[str, Any]) -> list[str]:
+        """The models' answers, and the arguments of calls that only carry structured output."""
+        arguments = [step.get("arguments") for _, step in self._asked]
+        written = [turn.answer for turn in self._turns]
+        # A field may also hold a whole reply, with its reasoning.
+        written += [value for value in fields.values() if self._turns_that_say(value)]
+        return written + [json.dumps(one, default=str) for one in arguments]
 
     def _turns_that_say(self, value: object) -> list[_Turn]:
         if not isinstance(value, str):
@@ -168,13 +182,9 @@ class LangChainObserver(Observer, BaseCallbackHandler):
             return turns[-1].answer
         return value
 
-    def _error_behind(self, run: AgentRun) -> str | None:
-        """Only the turns that made the answer count: a router may well be cut off on purpose."""
-        values = run.output.values() if isinstance(run.output, dict) else [run.output]
-        answering = [turns[-1] for value in values if (turns := self._turns_that_say(value))]
-        if not answering and self._failure:
-            return f"LangChain gave up after its model failed: {self._failure}"
-        return next((turn.error for turn in answering or self._turns[-1:] if turn.error), None)
+    def _holds_a_reply(self, output: object) -> bool:
+        values = output.values() if isinstance(output, dict) else [output]
+        return any(map(self._turns_that_say, values))
 
 
 class _CurrentObserver:

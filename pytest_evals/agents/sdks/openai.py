@@ -32,7 +32,7 @@ def read(value: object) -> AgentRun | None:
     if kind == "response" and isinstance(field(value, "output"), list):
         return _from_response(value)
     if tag(value, "role") == "assistant" and _is_sdk_message(value):
-        return read_message(value, parsed=field(value, "parsed"))
+        return _from_message(value)
     return None
 
 
@@ -58,7 +58,15 @@ def _is_sdk_message(message: object) -> bool:
         # This is Bedrock's message, or Anthropic's as it is sent back, if it is made of blocks.
         blocks = [block for block in listed(message, "content") if not isinstance(block, str)]
         return any(tag(one, "type") in ("text", "tool_use") for one in blocks_of(blocks))
+    if not all(tag(one, "type") for one in listed(message, "annotations")):
+        return False
     return message.keys() <= _MESSAGE_KEYS and not _SDK_KEYS.isdisjoint(message)
+
+
+def _from_message(message: object) -> AgentRun:
+    run = read_message(message, parsed=field(message, "parsed"))
+    run.is_response = False  # A message does not say how its response ended.
+    return run
 
 
 def _from_completion(completion: object) -> AgentRun:
