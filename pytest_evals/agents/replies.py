@@ -9,7 +9,7 @@ from pytest_evals.agents.steps import last_reply
 
 _HOW_TO_GO_ON = (
     "The answer may be built on this reply. Raise the limit or, if the reply is meant to stop "
-    "early, return AgentRun(answer, error=False)."
+    "early, return AgentRun(answer, accept_cut_off=True)."
 )
 
 
@@ -31,7 +31,7 @@ def reply_of(*texts: object, error: str | None) -> Reply:
 
 def error_behind(run: AgentRun, replies: list[Reply]) -> str | None:
     """If the answer is one reply, that reply must be whole. If not, all of them must be."""
-    if run.accepts_cut_offs or not any(reply.error for reply in replies):
+    if run.accept_cut_off or not any(reply.error for reply in replies):
         return None
     if run.is_response:
         return None  # It has shown how it ended.

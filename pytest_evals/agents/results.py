@@ -96,7 +96,7 @@ def _with_answer_read(run: AgentRun) -> AgentRun:
         whole = AgentRun.exactly(inner.output, inner.tools_used, inner.steps)
     whole.tools_used = inner.tools_used if run.tools_used is None else run.tools_used
     whole.steps, whole.usage = run.steps or inner.steps, run.usage or inner.usage
-    whole.error, whole.accepts_cut_offs = run.error or inner.error, run.accepts_cut_offs
+    whole.error, whole.accept_cut_off = run.error or inner.error, run.accept_cut_off
     whole.declared, whole.is_read = run, True
     return whole
 

@@ -19,12 +19,12 @@ class AgentRun:
     `tools_used` names each call in order. If it is not given it is read from the steps, and is
     None where they cannot tell: pass `[]` to say that no tool was called. `usage` is anything
     with input and output (or prompt and completion) tokens. A run with an `error` is errored.
-    `error=False` has the answer scored even if a model call behind it was cut off.
+    `accept_cut_off=True` has the answer scored even if a model call behind it was cut off.
     """
 
     __slots__ = (
         *("output", "tools_used", "steps", "usage", "error"),
-        *("accepts_cut_offs", "declared", "framework", "is_read", "is_response"),
+        *("accept_cut_off", "declared", "framework", "is_read", "is_response"),
     )
 
     def __init__(
@@ -34,6 +34,8 @@ class AgentRun:
         steps: Iterable[Any] | None = (),
         usage: Any = None,
         error: object = None,
+        *,
+        accept_cut_off: bool = False,
     ) -> None:
         self.output = output
         self.steps: list[Step] = (
@@ -46,7 +48,7 @@ class AgentRun:
             self.tools_used = tools_shown(self.steps)
         self.usage: Usage | None = None if usage is None else read_usage(usage)
         self.error: str | None = error_text(error) if error else None
-        self.accepts_cut_offs = error is False
+        self.accept_cut_off = accept_cut_off
         # Whether `output` is the answer already. Reading it again could take a part of it
         # for reasoning.
         self.is_read = False

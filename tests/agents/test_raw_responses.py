@@ -135,8 +135,8 @@ def test_an_answer_that_is_no_reply_needs_every_recorded_reply_whole(change, lat
             record_step(response)
         return change("Ber")
 
-    assert "error=False" in r.evaluated(ask).error
-    accepted = r.evaluated(lambda question: AgentRun(ask(question), error=False))
+    assert "accept_cut_off=True" in r.evaluated(ask).error
+    accepted = r.evaluated(lambda question: AgentRun(ask(question), accept_cut_off=True))
     assert (accepted.status, accepted.output) == ("passed", change("Ber"))
 
 
@@ -145,7 +145,7 @@ def test_a_returned_response_decides_alone_and_its_message_does_not(clients):
     for returned, is_cut_off in [
         (whole, False),
         (cut.choices[0].message, True),
-        (AgentRun(cut, error=False), True),
+        (AgentRun(cut, accept_cut_off=True), True),
     ]:
         with Recording() as recording:
             record_step(cut)
