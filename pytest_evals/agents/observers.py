@@ -60,6 +60,8 @@ def install_observers() -> list[str]:
 
     Outside a case, what is attached does nothing.
     """
+    if sys.modules.keys().isdisjoint(_OBSERVER_FILES):
+        return []
     loaded = loaded_frameworks()
     for module in loaded:
         if module not in _installed:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
+from pytest_evals.agents.reasoning import may_hold_reasoning
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import ScorerError, shown
@@ -56,10 +57,9 @@ class _Answer(str):
 
 def answer_of(run: "AgentRun") -> Any:
     """The run's output, for a user's scorer, which may well pass it on to a built-in one."""
-    from pytest_evals.agents.results import read_result
-
-    would_lose_more = type(run.output) is str and read_result(run.output) is not None
-    return _Answer(run.output) if would_lose_more else run.output
+    output = run.output
+    could_lose_more = type(output) is str and may_hold_reasoning(output)
+    return _Answer(output) if could_lose_more else output
 
 
 def as_run(value: Any) -> "AgentRun":
