@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
-from pytest_evals.agents.reasoning import may_hold_reasoning
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.score import ScorerError, shown
@@ -58,8 +57,11 @@ class _Answer(str):
 def answer_of(run: "AgentRun") -> Any:
     """The run's output, for a user's scorer, which may well pass it on to a built-in one."""
     output = run.output
-    could_lose_more = type(output) is str and may_hold_reasoning(output)
-    return _Answer(output) if could_lose_more else output
+    if type(output) is not str or "<" not in output:
+        return output
+    from pytest_evals.agents.results import read_result
+
+    return output if read_result(output) is None else _Answer(output)
 
 
 def as_run(value: Any) -> "AgentRun":
