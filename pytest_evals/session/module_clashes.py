@@ -121,11 +121,18 @@ class ModuleClashes:
     def _modules_with_a_namesake(self, on_path: list[Path]) -> dict[str, Path]:
         """The file of each loaded project module whose name could also lead to another file."""
         above = {folder for file in self._eval_files for folder in self._folders_above(file)}
+
+        # The parts of a package share this answer, and there may be thousands of them.
+        @cache
+        def folders_offering(package: str, home: Path) -> list[Path]:
+            folders = {*on_path, *above, *_twins(home, above)}
+            return [folder for folder in folders if package in self._names_in(folder)]
+
         modules = {}
         for name, file in loaded_project_files():
             if file in self._collected or name.endswith("conftest"):
                 continue
-            folders = {*on_path, *above, *_twins(import_folder(name, file), above)}
+            folders = folders_offering(name.partition(".")[0], import_folder(name, file))
             if any(other != file for other in self._files_named(name, folders)):
                 modules[name] = file
         return modules
