@@ -13,10 +13,10 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_evals.results.files import write_run
-from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
-from pytest_evals.results.store import Store
-from pytest_evals.results.verdict import conclude
+from pytest_evals.analysis.verdict import conclude
+from pytest_evals.store.files import write_run
+from pytest_evals.store.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
+from pytest_evals.store.runs import Store
 
 JSON_LOAD = "import json, sys; [json.load(open(path, 'rb')) for path in sys.argv[1:]]"
 

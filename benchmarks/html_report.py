@@ -13,9 +13,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from pytest_evals.analysis.verdict import conclude
 from pytest_evals.reports.export import write_reports
-from pytest_evals.results.records import FORMAT, CaseResult, Declaration, EvalResult, Gate, Run
-from pytest_evals.results.verdict import conclude
+from pytest_evals.store.records import FORMAT, CaseResult, Declaration, EvalResult, Gate, Run
 
 ROUNDS = 5
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -11,8 +11,8 @@ import random
 import sys
 from typing import NamedTuple
 
-from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
-from pytest_evals.results.verdict import conclude
+from pytest_evals.analysis.verdict import conclude
+from pytest_evals.store.records import CaseResult, Declaration, EvalResult, Gate, Run, Trial
 
 PASS_RATE = 0.7
 BLANK = {"output": None, "scores": {}, "reasons": {}, "error": None, "duration": 0.0, "trace": []}

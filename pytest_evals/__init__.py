@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_evals.agents.recording import record_step as record_step
     from pytest_evals.agents.run import AgentRun as AgentRun
-    from pytest_evals.declare.case import Case as Case
-    from pytest_evals.declare.dataset import Dataset as Dataset
+    from pytest_evals.analysis.threshold import MetricThreshold as MetricThreshold
+    from pytest_evals.datasets.case import Case as Case
+    from pytest_evals.datasets.dataset import Dataset as Dataset
     from pytest_evals.declare.eval import Eval as Eval
     from pytest_evals.errors import DeclarationError as DeclarationError
     from pytest_evals.errors import EvalsError as EvalsError
-    from pytest_evals.results.records import CaseResult as CaseResult
-    from pytest_evals.results.records import Run as Run
-    from pytest_evals.results.records import Usage as Usage
-    from pytest_evals.results.report import Report as Report
-    from pytest_evals.results.threshold import MetricThreshold as MetricThreshold
+    from pytest_evals.report import Report as Report
     from pytest_evals.scorers import *  # noqa: F403
+    from pytest_evals.store.records import CaseResult as CaseResult
+    from pytest_evals.store.records import Run as Run
+    from pytest_evals.store.records import Usage as Usage
 else:
     _NAMES = {
         "agents.recording": "record_step",
         "agents.run": "AgentRun",
-        "declare.case": "Case",
-        "declare.dataset": "Dataset",
+        "datasets.case": "Case",
+        "datasets.dataset": "Dataset",
         "declare.eval": "Eval",
         "errors": "DeclarationError EvalsError",
-        "results.records": "CaseResult Run Usage",
-        "results.report": "Report",
-        "results.threshold": "MetricThreshold",
+        "store.records": "CaseResult Run Usage",
+        "report": "Report",
+        "analysis.threshold": "MetricThreshold",
         "scorers": """
             Score answer_relevance best_of contains contains_all contains_word correctness
             edit_similarity exact_match extract faithfulness iexact_match json_equals json_schema

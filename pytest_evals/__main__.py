@@ -1,5 +1,5 @@
 import sys
 
-from pytest_evals.cli import main
+from pytest_evals.cli.main import main
 
 sys.exit(main())

@@ -9,8 +9,8 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from pytest_evals.results.records import CaseResult, Run
-    from pytest_evals.results.report import Report
+    from pytest_evals.report import Report
+    from pytest_evals.store.records import CaseResult, Run
 
 
 @pytest.hookspec

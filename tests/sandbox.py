@@ -11,7 +11,7 @@ from textwrap import dedent
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from pytest_evals.results.store import Store
+from pytest_evals.store.runs import Store
 
 # Each eval file starts with this. `called` logs across processes; `numbers` is a dataset;
 # `until` waits for something that another case, or the test, makes happen.

@@ -21,19 +21,26 @@ asyncio.run() in a target or judge. Pass the agent itself, or await it:
         return await agent.run(question)"""
 
 
-class Overload(NamedTuple):
+class TransientFailure(NamedTuple):
     """The server is busy. `retry_after` is the wait that it asked for, in seconds."""
 
     retry_after: float | None
 
 
-def overload(exc: BaseException) -> Overload | None:
+def transient_failure(exc: BaseException) -> TransientFailure | None:
     """None unless waiting can help: an exhausted quota also comes as a 429."""
     chain = [error for error in _chain(exc) if isinstance(error, Exception)]
     if not any(map(_is_busy, chain)) or any(map(_is_out_of_credit, chain)):
         return None
     waits = (wait for error in chain for wait in _waits(error) if wait is not None)
-    return Overload(next(waits, None))
+    return TransientFailure(next(waits, None))
+
+
+def refuses_key_or_quota(exc: BaseException) -> bool:
+    """Whether the provider refused the key, or the quota is used up. Every call will fail alike."""
+    chain = [error for error in _chain(exc) if isinstance(error, Exception)]
+    is_unauthorized = any(_attribute(error, "status_code") == 401 for error in chain)
+    return is_unauthorized or any(map(_is_out_of_credit, chain))
 
 
 def advice(exc: BaseException) -> str | None:

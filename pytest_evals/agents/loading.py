@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pytest_evals.agents import signatures
-from pytest_evals.agents.failures import overload
+from pytest_evals.agents.failures import transient_failure
 from pytest_evals.agents.target import Target
 
 
@@ -55,7 +55,7 @@ class _Model:
         try:
             yield
         except Exception as error:
-            if overload(error) is None:
+            if transient_failure(error) is None:
                 self._failure = error, error.__traceback__
             raise
 

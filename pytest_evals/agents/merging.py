@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pytest_evals.agents.reasoning import is_in_a_model_step
 from pytest_evals.agents.run import AgentRun, Conversation
 from pytest_evals.agents.steps import tool_names
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 
 def merge_steps(recorded: list[Step], returned: list[Step]) -> list[Step]:

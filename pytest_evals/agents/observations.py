@@ -10,7 +10,7 @@ from pytest_evals.agents.replies import Reply
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.steps import count_turns, tool_names
 from pytest_evals.agents.usage import total_usage
-from pytest_evals.results.records import Step, Usage
+from pytest_evals.store.records import Step, Usage
 
 _IMPORTED_LATE = (
     "The tools and tokens are unknown, because {0} was first imported during this case, too late "

@@ -5,7 +5,7 @@ from copy import copy
 from typing import NamedTuple
 
 from pytest_evals.agents.run import AgentRun, CutOff
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 _OPENING_TAG = re.compile(r"\s*<(think|thinking)>")
 _CODE_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")

@@ -8,7 +8,7 @@ from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.shapes import field, response_id
 from pytest_evals.agents.steps import last_reply
 from pytest_evals.agents.usage import read_usage, total_usage
-from pytest_evals.results.records import Usage
+from pytest_evals.store.records import Usage
 
 
 class RecordedCalls:

@@ -25,7 +25,7 @@ from pytest_evals.agents.results import read_response, read_result
 from pytest_evals.agents.run import AgentRun, Conversation, error_text
 from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.records import Step, Usage
+from pytest_evals.store.records import Step, Usage
 
 _Observer = TypeVar("_Observer", bound=Observer)
 

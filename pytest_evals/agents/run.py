@@ -6,7 +6,7 @@ from typing import Any, Self
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.records import Step, Usage
+from pytest_evals.store.records import Step, Usage
 
 
 class CutOff(str):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 _SIGNS_OF_A_CALL = frozenset({"arguments", "args", "result", "error"})
 

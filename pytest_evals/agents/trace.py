@@ -2,7 +2,7 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.steps import decoded, tool_names
-from pytest_evals.results.records import Step, Usage
+from pytest_evals.store.records import Step, Usage
 
 
 class Trace:

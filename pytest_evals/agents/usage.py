@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pytest_evals.agents.shapes import listed, tag
-from pytest_evals.results.records import Usage
+from pytest_evals.store.records import Usage
 
 # Anthropic and Bedrock leave these out of the input tokens; the others count them in.
 _CACHED = (

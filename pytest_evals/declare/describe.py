@@ -4,13 +4,13 @@ import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_evals.datasets.sources import source_name, source_path
 from pytest_evals.declare.code import code_digest
 from pytest_evals.declare.meta import overrides
-from pytest_evals.declare.sources import source_name, source_path
-from pytest_evals.results.git import relative_name
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import Declaration, EvalResult
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.store.git import relative_name
+from pytest_evals.store.records import Declaration, EvalResult
+from pytest_evals.values.secrets import Secrets
+from pytest_evals.values.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from pytest_evals.declare.plan import Plan

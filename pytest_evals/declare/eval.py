@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pytest_evals.declare.origin import declaring_file
+from pytest_evals.datasets.origin import declaring_file
 
 if TYPE_CHECKING:
-    from pytest_evals.declare.case import Case
+    from pytest_evals.datasets.case import Case
     from pytest_evals.declare.plan import Plan
-    from pytest_evals.results.report import Report
+    from pytest_evals.report import Report
 
 
 class Eval:

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from pytest_evals.analysis.gate import check_rate
+from pytest_evals.analysis.metrics import DATASET_METRICS
+from pytest_evals.analysis.threshold import MetricThreshold
 from pytest_evals.errors import DeclarationError, EvalsError, suggestion
-from pytest_evals.results.gate import check_rate
-from pytest_evals.results.metrics import DATASET_METRICS
-from pytest_evals.results.records import MetricBound
-from pytest_evals.results.secrets import shortened
-from pytest_evals.results.threshold import MetricThreshold
+from pytest_evals.store.records import MetricBound
+from pytest_evals.values.secrets import shortened
 
 
 class Options(msgspec.Struct, kw_only=True, frozen=True):

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evals.agents.targets import Target, resolve_target
-from pytest_evals.declare.case import Case
+from pytest_evals.analysis.threshold import reaches
+from pytest_evals.datasets.case import Case
+from pytest_evals.datasets.sources import iter_rows
 from pytest_evals.declare.describe import describe
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.meta import (
@@ -21,13 +23,12 @@ from pytest_evals.declare.meta import (
 from pytest_evals.declare.mlango_methods import refuse_mlango_methods
 from pytest_evals.declare.options import Options, parse_options
 from pytest_evals.declare.rows import CaseBuilder, PlannedCase
-from pytest_evals.declare.sources import iter_rows
 from pytest_evals.errors import DeclarationError, EvalsError, suggestion
-from pytest_evals.results.records import EvalResult
-from pytest_evals.results.secrets import Secrets
-from pytest_evals.results.threshold import reaches
 from pytest_evals.scoring.binding import bind
 from pytest_evals.scoring.builtin import as_run
+from pytest_evals.scoring.context import TrialContext
+from pytest_evals.store.records import EvalResult
+from pytest_evals.values.secrets import Secrets
 
 _ASYNC_CONCURRENCY = 16
 
@@ -100,7 +101,10 @@ class Plan:
     def call_scorers(self, case: Case, output: Any) -> dict[str, Any]:
         run = as_run(output)
         given, expected = self.input_and_reference(case)
-        return {scorer.name: scorer.call(run, expected, given, case) for scorer in self.scorers}
+        return {
+            scorer.name: scorer.call(TrialContext(run, expected, given, case))
+            for scorer in self.scorers
+        }
 
     def input_and_reference(self, case: Case) -> tuple[Any, Any]:
         field, reference = self.options.input_field or "input", self.options.expected_field

@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 
-from pytest_evals.declare.field_hints import missing_field_hint
-from pytest_evals.declare.fields import find_field, walk, without
+from pytest_evals.datasets.field_hints import missing_field_hint
+from pytest_evals.datasets.readers.file import misread_header_hint
 from pytest_evals.declare.options import Options
-from pytest_evals.declare.readers.file import misread_header_hint
 from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.secrets import Secrets, shortened
+from pytest_evals.values.fields import find_field, walk, without
+from pytest_evals.values.secrets import Secrets, shortened
+from pytest_evals.values.snapshot import Snapshot
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from pytest_evals.agents.failures import overload
+from pytest_evals.agents.failures import transient_failure
 from pytest_evals.engine.callers import Caller
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
@@ -39,7 +39,7 @@ class Attempts:
             try:
                 return await self._caller.call(function, is_async)
             except Exception as error:
-                refusal = overload(error) if tries < self._most_retries else None
+                refusal = transient_failure(error) if tries < self._most_retries else None
                 if refusal is None or (refusal.retry_after or 0) > _LONGEST_RETRY_AFTER:
                     raise
             tries += 1

@@ -21,7 +21,7 @@ from pytest_evals.engine.threads import DaemonPool, kept_running, leave_threads_
 from pytest_evals.engine.trial import TrialRun
 from pytest_evals.engine.turns import Turns
 from pytest_evals.engine.work import Work, current_work
-from pytest_evals.results.records import CaseResult
+from pytest_evals.store.records import CaseResult
 
 # How long a time limit may be overdue before the loop counts as blocked for good.
 _BLOCKED_SECONDS = 2.0

@@ -6,10 +6,10 @@ from itertools import islice
 
 import msgspec
 
+from pytest_evals.analysis.compare import counterpart
 from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.results.compare import counterpart
-from pytest_evals.results.records import NO_TIME, EvalResult, Run
-from pytest_evals.results.store import Store
+from pytest_evals.store.records import NO_TIME, EvalResult, Run
+from pytest_evals.store.runs import Store
 
 _RUNS_SEARCHED_FOR_DURATIONS = 50
 

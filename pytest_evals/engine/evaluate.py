@@ -14,10 +14,10 @@ from pytest_evals.engine.recorder import RunRecorder, Selection
 from pytest_evals.engine.settings import RunSettings, in_shard, parse_shard
 from pytest_evals.engine.sweep import Sweep
 from pytest_evals.errors import DeclarationError, suggestion
-from pytest_evals.results.records import Scope
-from pytest_evals.results.report import Report
-from pytest_evals.results.secrets import Secrets
-from pytest_evals.results.store import DEFAULT_FOLDER, project_root
+from pytest_evals.report import Report
+from pytest_evals.store.records import Scope
+from pytest_evals.store.runs import DEFAULT_FOLDER, project_root
+from pytest_evals.values.secrets import Secrets
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

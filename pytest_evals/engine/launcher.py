@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from pytest_evals.declare.plan import Plan
 from pytest_evals.engine.pacer import Pacer
 from pytest_evals.engine.sweep import Sink, Sweep
-from pytest_evals.results.records import EvalResult
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.store.records import EvalResult
+from pytest_evals.values.secrets import Secrets
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_evals.agents.failures import overload
+from pytest_evals.agents.failures import transient_failure
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.declare.case import Case
+from pytest_evals.datasets.case import Case
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.plan import Plan
 from pytest_evals.engine.callers import is_awaitable
 from pytest_evals.engine.tracebacks import ends_the_run, is_skip
 from pytest_evals.scoring.builtin import as_run
+from pytest_evals.scoring.context import TrialContext
 
 
 class OwnScore:
@@ -71,7 +72,11 @@ class OwnScore:
         for scorer in self._plan.scorers:
             name = scorer.name
             try:
-                value = scores[name] if name in scores else scorer.call(run, expected, given, case)
+                value = (
+                    scores[name]
+                    if name in scores
+                    else scorer.call(TrialContext(run, expected, given, case))
+                )
             except (Exception, SystemExit) as error:
                 self._keep_error(name, error)
                 continue
@@ -98,7 +103,7 @@ class OwnScore:
     def _raise_any_refusal(self) -> None:
         """A rate limit has to reach the engine, which waits and calls score() again."""
         for name, error in self.errors.items():
-            if overload(error) is not None:
+            if transient_failure(error) is not None:
                 raise self.errors.pop(name)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
-from pytest_evals.results.records import CaseResult
+from pytest_evals.store.records import CaseResult
 
 _TICK_SECONDS = 0.2
 _SYNC_SECONDS = 1.0

@@ -10,20 +10,20 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_evals.analysis.compare import check_comparable, counterpart
+from pytest_evals.analysis.verdict import ExtraMetrics, conclude
 from pytest_evals.engine.earlier import check_rescorable, stored_durations
 from pytest_evals.engine.progress import Tally
 from pytest_evals.engine.resuming import Resumption, resumption
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import StoreError
-from pytest_evals.results.compare import check_comparable, counterpart
-from pytest_evals.results.git import git_state
-from pytest_evals.results.journal import Line
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import FORMAT, CaseResult, EvalResult, Gate, Run, Scope
-from pytest_evals.results.secrets import Secrets
-from pytest_evals.results.store import Store
-from pytest_evals.results.verdict import ExtraMetrics, conclude
+from pytest_evals.store.git import git_state
+from pytest_evals.store.journal import Line
+from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Run, Scope
+from pytest_evals.store.runs import Store
+from pytest_evals.values.secrets import Secrets
+from pytest_evals.values.snapshot import Snapshot
 
 
 class Selection(msgspec.Struct):

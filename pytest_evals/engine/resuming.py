@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.results.records import CaseResult, EvalResult, Run
-from pytest_evals.results.store import Entry, Store
+from pytest_evals.store.records import CaseResult, EvalResult, Run
+from pytest_evals.store.runs import Entry, Store
 
 _DECIDE_A_SCORE = (
     *("scorers", "input_field", "expected_field", "case_id_field"),

@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.engine.work import Work, as_trial, without_output
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Trial
 from pytest_evals.scoring.builtin import Scorer
+from pytest_evals.store.records import CaseResult, Trial
+from pytest_evals.values.snapshot import Snapshot
 
 
 class Briefing(msgspec.Struct):

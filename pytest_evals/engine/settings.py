@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, get_args
 import msgspec
 
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.records import RegressionRule
+from pytest_evals.store.records import RegressionRule
 
 RunReference: TypeAlias = str | os.PathLike[str]
 

@@ -12,8 +12,8 @@ from pytest_evals.engine.pacer import Pacer
 from pytest_evals.engine.reuse import Briefing, assign
 from pytest_evals.engine.trial import TrialRun
 from pytest_evals.engine.work import Work
-from pytest_evals.results.records import CaseResult
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.store.records import CaseResult
+from pytest_evals.values.secrets import Secrets
 
 _NOTICEABLE_SECONDS = 0.002
 

@@ -13,19 +13,20 @@ from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, plain_run, read_result
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.usage import total_usage
-from pytest_evals.declare.case import Case
+from pytest_evals.datasets.case import Case
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
-from pytest_evals.engine.copies import copy_data
 from pytest_evals.engine.own_score import OwnScore
 from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
 from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Stage, Trial, Usage
-from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import Score, score_value
+from pytest_evals.store.records import CaseResult, Stage, Trial, Usage
+from pytest_evals.values.copies import copy_data
+from pytest_evals.values.secrets import shortened
+from pytest_evals.values.snapshot import Snapshot
 
 _INSTANT_SECONDS = 0.001
 
@@ -186,7 +187,7 @@ class TrialRun:
     async def _call_scorers(self, run: AgentRun) -> None:
         case = self._fresh_case()
         given, expected = self.plan.input_and_reference(case)
-        arguments = run, expected, given, case
+        arguments = (TrialContext(run, expected, given, case),)
         todo = deque(one for one in self.plan.scorers if one.name not in self.record.scores)
         values: dict[str, Any] = {}
         while todo:

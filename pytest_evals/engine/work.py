@@ -12,9 +12,9 @@ from pytest_evals.agents.usage import total_usage
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Status, Trial, Usage
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.store.records import CaseResult, Status, Trial, Usage
+from pytest_evals.values.secrets import Secrets
+from pytest_evals.values.snapshot import Snapshot
 
 # Set while a case runs in the background, so that what it prints can be kept for its report.
 current_work: contextvars.ContextVar["Work | None"] = contextvars.ContextVar("work", default=None)

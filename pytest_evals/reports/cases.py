@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.results.gist import gist
-from pytest_evals.results.records import CaseResult, Declaration, Trial
-from pytest_evals.results.threshold import reaches
+from pytest_evals.store.error_summary import gist
+from pytest_evals.store.records import CaseResult, Declaration, Trial
 
 _LONGEST_VALUE = 500
 _LONGEST_TRACEBACK = 8000

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.results.node_ids import case_node_id
-from pytest_evals.results.records import CaseResult, EvalResult, Step, Trial, Usage
+from pytest_evals.store.node_ids import case_node_id
+from pytest_evals.store.records import CaseResult, EvalResult, Step, Trial, Usage
 
 _ALTERED = {
     "cut": "stored cut short",

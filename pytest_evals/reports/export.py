@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_evals.errors import StoreError
-from pytest_evals.results.files import write_atomically
-from pytest_evals.results.records import Run
+from pytest_evals.store.files import write_atomically
+from pytest_evals.store.records import Run
 
 
 def write_reports(

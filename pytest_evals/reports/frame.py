@@ -4,7 +4,7 @@ from typing import Any
 
 from pytest_evals.errors import EvalsError
 from pytest_evals.reports.rows import VALUE_COLUMNS, columns
-from pytest_evals.results.records import Run
+from pytest_evals.store.records import Run
 
 
 def to_frame(run: Run) -> Any:

@@ -8,7 +8,7 @@ from pytest_evals.reports.selection import failure_count, first_failures
 from pytest_evals.reports.tables import Table, Variants
 from pytest_evals.reports.terminal_cases import Paint, case_block
 from pytest_evals.reports.text import one_line
-from pytest_evals.results.records import Run
+from pytest_evals.store.records import Run
 
 # GitHub refuses a comment past 65,536 characters. Counting bytes is safe however it counts.
 _MOST_BYTES = 64_000

@@ -7,7 +7,7 @@ from pytest_evals.reports import cases, figures, tables, wording
 from pytest_evals.reports.selection import Shown, failure_count, first_failures
 from pytest_evals.reports.tables import Table
 from pytest_evals.reports.text import one_line
-from pytest_evals.results.records import Run
+from pytest_evals.store.records import Run
 
 _MOST_FAILURES = 10
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+from pytest_evals.analysis.metrics import count_passes
 from pytest_evals.reports.tables import group_fields, scorer_names
-from pytest_evals.results.metrics import count_passes
-from pytest_evals.results.records import CaseResult, EvalResult, Run, Usage
+from pytest_evals.store.records import CaseResult, EvalResult, Run, Usage
 
 # Columns that hold any JSON value, just as it was stored.
 VALUE_COLUMNS = ("input", "expected", "output")

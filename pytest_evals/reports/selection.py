@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_evals.results.compare import counterpart
-from pytest_evals.results.records import CaseResult, EvalResult, Run
+from pytest_evals.analysis.compare import counterpart
+from pytest_evals.store.records import CaseResult, EvalResult, Run
 
 
 class Shown(NamedTuple):

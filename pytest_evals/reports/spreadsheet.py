@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_evals.reports.rows import columns
 from pytest_evals.reports.text import as_text, printable
-from pytest_evals.results.records import Run
+from pytest_evals.store.records import Run
 
 # Excel's limit for a cell is 32,767 UTF-16 units; the rest would spill into the next row.
 _MOST_UNITS = 32_700

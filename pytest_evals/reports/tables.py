@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pytest_evals.analysis.metrics import SPENDING_METRICS
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.text import one_line
-from pytest_evals.results.metrics import SPENDING_METRICS
-from pytest_evals.results.records import EvalResult, Group, Run
+from pytest_evals.store.records import EvalResult, Group, Run
 
 # An eval, as its one result or as a result for each variant.
 Variants = Sequence[EvalResult]

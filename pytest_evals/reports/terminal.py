@@ -10,7 +10,7 @@ from pytest_evals.reports.selection import Shown, failure_count, first_failures,
 from pytest_evals.reports.tables import Table, Variants
 from pytest_evals.reports.terminal_cases import Paint, case_block
 from pytest_evals.reports.text import one_line, printable
-from pytest_evals.results.records import CaseResult, EvalResult, Run
+from pytest_evals.store.records import CaseResult, EvalResult, Run
 
 _WIDTH = 100
 _FIRST_FAILURES = 5

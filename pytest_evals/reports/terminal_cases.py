@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pytest_evals.reports import cases, details
 from pytest_evals.reports.selection import Shown
 from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.results.node_ids import case_node_id
-from pytest_evals.results.records import CaseResult, Declaration, Step, Trial
+from pytest_evals.store.node_ids import case_node_id
+from pytest_evals.store.records import CaseResult, Declaration, Step, Trial
 
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33"}
 _STYLE_OF = {"passed": "green", "fixed": "green", "failed": "red", "errored": "red", "broke": "red"}

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from pytest_evals.analysis.bounds import lost_score
+from pytest_evals.analysis.compare import counterpart
+from pytest_evals.analysis.gate import met
 from pytest_evals.reports import figures
 from pytest_evals.reports.figures import counted
 from pytest_evals.reports.text import one_line
-from pytest_evals.results.bounds import lost_score
-from pytest_evals.results.compare import counterpart
-from pytest_evals.results.gate import met
-from pytest_evals.results.records import Comparison, EvalResult, Run
+from pytest_evals.store.records import Comparison, EvalResult, Run
 
 _TESTS = {"mcnemar": "exact McNemar", "sign-flip": "sign-flip test"}
 _USAGE_GAPS = {"trials_without_usage": "target", "trials_without_judge_usage": "judge"}

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.awaiting import Calls
 from pytest_evals.scoring.builtin import as_run
 from pytest_evals.scoring.replies import Scale, read_reason, read_score
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_of
+from pytest_evals.values.secrets import shortened
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun

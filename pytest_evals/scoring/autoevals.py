@@ -12,6 +12,7 @@ from pytest_evals.scoring.autoevals_tokens import TokenCounter
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import is_missing, require_reference
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference
@@ -19,7 +20,7 @@ from pytest_evals.scoring.score import Score, ScorerError
 from pytest_evals.scoring.values import as_data
 
 if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
+    pass
 
 # What its scorers read besides the input, the output, the reference and their template's tags.
 _EXTRA_FIELDS = ("context", "criteria", "instructions", "language")
@@ -69,16 +70,17 @@ class _Adapter:
             self.needed.add("expected")  # They would compare the output with None.
         self.needed -= self._fixed.keys()
 
-    def call(self, run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+    def call(self, context: TrialContext) -> Any:
         if "expected" in self.needed:
-            require_reference(expected, self.scorer._name())
-        values = self._values(run, expected, input, case)
+            require_reference(context.expected, self.scorer._name())
+        values = self._values(context)
         require_values(self.scorer._name(), self._checked, self._fixed | values)
         return drive(converted(self._evaluate(**values)), self.is_async)
 
-    def _values(self, run: "AgentRun", expected: Any, input: Any, case: Any) -> dict[str, Any]:
+    def _values(self, context: TrialContext) -> dict[str, Any]:
+        run, case = context.run, context.case
         given = {name: case[name] for name in self._readable if case is not None and name in case}
-        given |= {"input": input, "expected": expected}
+        given |= {"input": context.input, "expected": context.expected}
         values = {name: value for name, value in given.items() if not is_missing(value)}
         values["output"] = "" if run.output is None else run.output
         # It calls str() on these, and the repr of an object is never scored.

@@ -10,11 +10,12 @@ from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer as BoundScorer
 from pytest_evals.scoring.builtin import Scorer, answer_of
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.score import shown
 
 if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
+    pass
 
 
 def bind(name: str, scorer: Any) -> BoundScorer:
@@ -65,12 +66,18 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     positional, keywords = arguments_for(scorer, wants_run)
     is_usual = tuple(positional) == ("output", "expected") and not keywords
 
-    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+    def call(context: TrialContext) -> Any:
+        run, expected = context.run, context.expected
         output = run if wants_run else answer_of(run)
         if is_usual:
             returned = scorer(output, expected)
         else:
-            given = {"output": output, "expected": expected, "input": input, "case": case}
+            given = {
+                "output": output,
+                "expected": expected,
+                "input": context.input,
+                "case": context.case,
+            }
             returned = scorer(*map(given.get, positional), **{key: given[key] for key in keywords})
         if isinstance(returned, (float, int)):
             return returned

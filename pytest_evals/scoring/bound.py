@@ -1,17 +1,14 @@
 """The one form in which the engine sees every scorer."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
-
-# (run, expected, input, case) to what the scorer returned, which may be an awaitable.
-Call: TypeAlias = Callable[["AgentRun", Any, Any, Any], Any]
+from pytest_evals.scoring.context import TrialContext
 
 
 class BoundScorer(NamedTuple):
-    call: Call
+    # Returns what the scorer returned, which may be an awaitable.
+    call: Callable[[TrialContext], Any]
     # The same in every process, and different when an argument that decides scores is.
     description: str
     name: str = ""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError, shown
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Scorer:
         if run.error is not None and not self.wants_run:
             # In an eval this is an errored case, whose partial answer no scorer sees.
             raise ScorerError(f"This run has no whole answer to score. {run.error}")
-        return self.bound.call(run, expected, input, case)
+        return self.bound.call(TrialContext(run, expected, input, case))
 
     def __repr__(self) -> str:
         try:
@@ -82,10 +83,10 @@ def from_rule(
 ) -> Scorer:
     """A scorer from a sync function of the output (or the run) and the reference."""
 
-    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> float:
+    def call(context: TrialContext) -> float:
         if needs_expected:
-            require_reference(expected, description)
-        return rule(run if wants_run else run.output, expected)
+            require_reference(context.expected, description)
+        return rule(context.run if wants_run else context.run.output, context.expected)
 
     bound = BoundScorer(
         call, description, quick=quick, needs_expected=needs_expected, wants_run=wants_run

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from pytest_evals.results.secrets import shortened
+from pytest_evals.values.secrets import shortened
 
 _LONGEST = 100
 

@@ -13,13 +13,14 @@ from pytest_evals.scoring.builtin import (
     require_option,
     require_reference,
 )
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale
 from pytest_evals.scoring.score import ScorerError
 from pytest_evals.scoring.values import as_text
 
 if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
+    pass
 
 _GENERAL = (
     "Does the answer respond to the input correctly and completely? If there is a reference, "
@@ -118,10 +119,13 @@ def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer
         target = resolve_target(agent)
         description = describe(name, target.name, **options)
 
-        def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+        def call(context: TrialContext) -> Any:
             if question.needs_reference:
-                require_reference(expected, name)
-            prompt = _prompt(_sections(question, run.output, expected, input, case), question.scale)
+                require_reference(context.expected, name)
+            sections = _sections(
+                question, context.run.output, context.expected, context.input, context.case
+            )
+            prompt = _prompt(sections, question.scale)
             return drive(ask_judge(target, prompt, question.scale, description), target.is_async)
 
         return BoundScorer(

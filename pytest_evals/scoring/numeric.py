@@ -3,13 +3,13 @@
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.number_text import Number, arithmetic, find_numbers
 from pytest_evals.scoring.references import SEVERAL_REFERENCES
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_to_compare
+from pytest_evals.values.secrets import shortened
 
 if TYPE_CHECKING:
     from decimal import Decimal

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any, Self
 
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.secrets import shortened
+from pytest_evals.values.secrets import shortened
 
 if TYPE_CHECKING:
-    from pytest_evals.results.records import Usage
+    from pytest_evals.store.records import Usage
 
 
 class ScorerError(EvalsError):

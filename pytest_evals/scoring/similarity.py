@@ -17,13 +17,14 @@ from pytest_evals.scoring.builtin import (
     require_option,
     require_reference,
 )
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.references import reference_for_part_marks
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_to_compare
 
 if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
+    pass
 
 _NO_PUNCTUATION = str.maketrans("", "", r"""!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~""")
 _ARTICLES = frozenset({"a", "an", "the"})
@@ -108,9 +109,9 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
     description = f"semantic_similarity({describe_function(embed)})"
     asynchronous = is_async(embed)
 
-    def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
-        require_reference(expected, description)
-        return drive(_compare_embeddings(embed, run.output, expected), asynchronous)
+    def call(context: TrialContext) -> Any:
+        require_reference(context.expected, description)
+        return drive(_compare_embeddings(embed, context.run.output, context.expected), asynchronous)
 
     bound = BoundScorer(
         call, description, is_async=asynchronous, needs_expected=True, users_code=(embed,)

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 from pytest_evals.errors import DeclarationError
-from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe, digest
 from pytest_evals.scoring.formats import format_checker
@@ -14,6 +13,7 @@ from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data
+from pytest_evals.values.secrets import shortened
 
 
 @comparison

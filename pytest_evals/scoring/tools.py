@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pytest_evals.results.secrets import shortened
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.structure import canonical
+from pytest_evals.values.secrets import shortened
 
 if TYPE_CHECKING:
     from pytest_evals.agents.run import AgentRun

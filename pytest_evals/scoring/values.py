@@ -104,7 +104,7 @@ def _simpler(value: Any) -> Any:
 def _from_object(value: Any) -> Any:
     from numbers import Number
 
-    from pytest_evals.results.plain import is_url
+    from pytest_evals.values.snapshot import is_url
 
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):

@@ -4,11 +4,14 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.binding import bind_unnamed
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import Scorer, factory, require_reference
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, score_value, shown
@@ -16,7 +19,7 @@ from pytest_evals.scoring.text import compile_pattern, flags_of
 from pytest_evals.scoring.values import as_text
 
 if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
+    pass
 
 # Text that starts like this is a list or a broken one, which "[citation needed]" is not.
 _OPENS_A_LIST = r"""\s*\[\s*(?:["'{\]]|np\.|array\(|(?:true|false)[,\]]|[-\d].*\]\s*\Z)"""
@@ -35,9 +38,9 @@ def best_of(scorer: Callable[..., Any]) -> Scorer:
         inner = bind_unnamed(scorer)
         description = f"best_of({inner.description})"
 
-        def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
-            require_reference(expected, description)
-            return drive(_best(inner, run, _references(expected), input, case), inner.is_async)
+        def call(context: TrialContext) -> Any:
+            require_reference(context.expected, description)
+            return drive(_best(inner, context, _references(context.expected)), inner.is_async)
 
         return inner._replace(call=call, description=description, needs_expected=True)
 
@@ -60,12 +63,10 @@ def _references(expected: Any) -> list[Any]:
     return references
 
 
-def _best(
-    inner: BoundScorer, run: "AgentRun", references: list[Any], input: Any, case: Any
-) -> Calls:
+def _best(inner: BoundScorer, context: TrialContext, references: list[Any]) -> Calls:
     results = []
     for reference in references:
-        results.append((yield inner.call(run, reference, input, case)))
+        results.append((yield inner.call(replace(context, expected=reference))))
         if score_value(results[-1]) == 1:
             break
     best = max(results, key=score_value)
@@ -113,17 +114,18 @@ def extract(pattern: str | re.Pattern[str], scorer: Callable[..., Any]) -> Score
         own = describe("extract", compiled.pattern, flags=flags_of(compiled))
         description = f"{own[:-1]}, {inner.description})"
 
-        def call(run: "AgentRun", expected: Any, input: Any, case: Any) -> Any:
+        def call(context: TrialContext) -> Any:
             if inner.needs_expected:
-                require_reference(expected, description)
-            return drive(_extracted(compiled, inner, run, expected, input, case), inner.is_async)
+                require_reference(context.expected, description)
+            return drive(_extracted(compiled, inner, context), inner.is_async)
 
         return inner._replace(call=call, description=description)
 
     return Scorer(bind)
 
 
-def _extracted(pattern: re.Pattern[str], inner: BoundScorer, run: "AgentRun", *rest: Any) -> Calls:
+def _extracted(pattern: re.Pattern[str], inner: BoundScorer, context: TrialContext) -> Calls:
+    run = context.run
     part = None
     for match in pattern.finditer(as_text(run.output)):
         # A pattern such as (.*)$ also matches nothing at the very end.
@@ -132,4 +134,4 @@ def _extracted(pattern: re.Pattern[str], inner: BoundScorer, run: "AgentRun", *r
     if part is None:
         return Score(0, f"no match for {shown(pattern.pattern)}")
     narrowed = run.exactly(part, run.tools_used, run.steps, run.usage, run.error)
-    return (yield inner.call(narrowed, *rest))
+    return (yield inner.call(replace(context, run=narrowed)))

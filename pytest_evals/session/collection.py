@@ -13,13 +13,13 @@ from pytest_evals.declare.plan import Plan, make_plans
 from pytest_evals.engine.recorder import Selection
 from pytest_evals.engine.settings import in_shard
 from pytest_evals.reports.text import printable
-from pytest_evals.results.git import relative_name
-from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.flags import Flags
 from pytest_evals.session.module_clashes import ModuleClashes
 from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile, is_eval_file
 from pytest_evals.session.protocol import Listing, Manifest
 from pytest_evals.session.scope import ScopeRecorder
+from pytest_evals.store.git import relative_name
+from pytest_evals.values.secrets import Secrets
 
 if TYPE_CHECKING:
     from pytest_evals.session.running import CaseRunner

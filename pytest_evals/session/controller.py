@@ -11,14 +11,14 @@ from pytest_evals.engine.recorder import RunRecorder
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.records import CaseResult, EvalResult
-from pytest_evals.results.report import Report
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.report import Report
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import Flags, only_looks
 from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.protocol import Crew, Manifest, Share
 from pytest_evals.session.signals import interrupt_on_sigterm
+from pytest_evals.store.records import CaseResult, EvalResult
+from pytest_evals.values.secrets import Secrets
 
 _CAPTURED_CHARACTERS = 10_000
 _NOTHING_FOUND = (

@@ -4,9 +4,9 @@ from typing import Any
 
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.work import as_fields, without_output
-from pytest_evals.results.records import CaseResult, Stage
 from pytest_evals.session.controller import Controller
 from pytest_evals.session.protocol import Manifest
+from pytest_evals.store.records import CaseResult, Stage
 
 
 class Crashes:

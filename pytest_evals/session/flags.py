@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_evals.analysis.gate import check_rate
 from pytest_evals.declare.options import check_option
 from pytest_evals.engine.settings import RunSettings, parse_shard
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.gate import check_rate
-from pytest_evals.results.store import DEFAULT_FOLDER
+from pytest_evals.store.runs import DEFAULT_FOLDER
 
 _OVERRIDES: dict[str, Callable[[str], Any]] = {
     "concurrency": int,

@@ -7,13 +7,13 @@ from xml.etree.ElementTree import Element, SubElement
 
 import pytest
 
+from pytest_evals.analysis.gate import GateRules
 from pytest_evals.reports.cases import headline, reason_lines, scores_line
 from pytest_evals.reports.text import printable
-from pytest_evals.results.files import write_atomically
-from pytest_evals.results.gate import GateRules
-from pytest_evals.results.records import CaseResult, Run
-from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.controller import Controller
+from pytest_evals.store.files import write_atomically
+from pytest_evals.store.records import CaseResult, Run
+from pytest_evals.values.secrets import Secrets
 
 # Carries each case's node id through pytest's writer, and is taken out again.
 _TAG = "pytest_evals_case"

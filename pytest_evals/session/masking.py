@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_evals.results.secrets import Secrets
+from pytest_evals.values.secrets import Secrets
 
 
 class Masking:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_evals.results.git import relative_name
 from pytest_evals.session.module_files import (
     file_of,
     import_folder,
@@ -23,6 +22,7 @@ from pytest_evals.session.module_files import (
     words_in_reach,
 )
 from pytest_evals.session.nodes import EvalClass, EvalFile, is_eval_file
+from pytest_evals.store.git import relative_name
 
 _CLASH = (
     "{evals}: two modules are named {name!r}, {loaded} and {other}. Python imports only one of "

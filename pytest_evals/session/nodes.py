@@ -12,9 +12,9 @@ from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import DeclarationError
-from pytest_evals.results.node_ids import case_name
-from pytest_evals.results.records import CaseResult
 from pytest_evals.session.fixtures import Fixtures
+from pytest_evals.store.node_ids import case_name
+from pytest_evals.store.records import CaseResult
 
 if TYPE_CHECKING:
     from pytest_evals.engine.work import Work

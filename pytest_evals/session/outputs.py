@@ -11,8 +11,8 @@ import pytest
 from pytest_evals.engine.recorder import RunRecorder
 from pytest_evals.errors import EvalsError, StoreError
 from pytest_evals.reports.export import is_step_summary, write_reports
-from pytest_evals.results.files import write_run
-from pytest_evals.results.store import is_in_a_store
+from pytest_evals.store.files import write_run
+from pytest_evals.store.runs import is_in_a_store
 
 _RUNS_IN_HISTORY = 200
 # How our outputs begin. Any other file may yet turn out to be a dataset.

@@ -12,7 +12,7 @@ import pytest
 from pytest_evals.engine.recorder import Selection
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.sweep import Sink
-from pytest_evals.results.records import Scope
+from pytest_evals.store.records import Scope
 
 # The key of our channel in xdist's workerinput.
 CHANNEL = "evals_channel"

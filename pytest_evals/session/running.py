@@ -16,13 +16,13 @@ from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.engine.work import Work, without_output
 from pytest_evals.reports.cases import case_message
 from pytest_evals.reports.text import printable
-from pytest_evals.results.plain import Snapshot
-from pytest_evals.results.records import CaseResult, Declaration, Trial
-from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.capture import OutputRouter
 from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.protocol import Home, Share
 from pytest_evals.session.timers import TimedCaller
+from pytest_evals.store.records import CaseResult, Declaration, Trial
+from pytest_evals.values.secrets import Secrets
+from pytest_evals.values.snapshot import Snapshot
 
 # About what pytest itself takes to run an item.
 _SECONDS_AN_ITEM = 0.0006

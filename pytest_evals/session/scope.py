@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_evals.results.git import relative_name
-from pytest_evals.results.records import Scope
 from pytest_evals.session.nodes import EvalFile
+from pytest_evals.store.git import relative_name
+from pytest_evals.store.records import Scope
 
 
 class ScopeRecorder:

@@ -5,7 +5,6 @@ import gc
 import pytest
 
 from pytest_evals.errors import EvalsError
-from pytest_evals.results.secrets import Secrets
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import intended_root, only_looks, read_flags
 from pytest_evals.session.masking import Masking
@@ -13,6 +12,7 @@ from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.running import CaseRunner
 from pytest_evals.session.tidy import TidyReports
 from pytest_evals.session.tries import FreshFixtures
+from pytest_evals.values.secrets import Secrets
 
 
 def install(config: pytest.Config) -> None:

@@ -15,11 +15,11 @@ import msgspec
 import pytest
 
 from pytest_evals.engine.reuse import Briefing
-from pytest_evals.results.records import CaseResult
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.protocol import CHANNEL, Share
 from pytest_evals.session.running import CaseRunner
 from pytest_evals.session.xdist_internals import queued_indices, serialise_sends
+from pytest_evals.store.records import CaseResult
 
 
 class ControllerLink:

@@ -10,11 +10,11 @@ import msgspec
 import pytest
 from xdist.scheduler import LoadFileScheduling, LoadScheduling, LoadScopeScheduling
 
-from pytest_evals.results.records import CaseResult
 from pytest_evals.session.controller import Controller
 from pytest_evals.session.crashes import Crashes
 from pytest_evals.session.protocol import CHANNEL, Manifest, Share
 from pytest_evals.session.xdist_internals import deal_concurrent_evals, serialise_sends
+from pytest_evals.store.records import CaseResult
 
 _decode_result = msgspec.json.Decoder(CaseResult).decode
 

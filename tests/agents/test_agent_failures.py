@@ -7,7 +7,7 @@ from urllib.error import HTTPError
 
 import pytest
 
-from pytest_evals.agents.failures import Overload, advice, overload
+from pytest_evals.agents.failures import TransientFailure, advice, transient_failure
 
 
 def failure(name="Failure", *args, cause=None, **attributes):
@@ -47,12 +47,12 @@ def from_urllib():
     ],
 )
 def test_overloads(error, wait):
-    assert overload(error) == Overload(wait)
+    assert transient_failure(error) == TransientFailure(wait)
 
 
 def test_retry_after_as_a_date():
     date = formatdate(time.time() + 1000, usegmt=True)
-    assert 900 < overload(refused(retry_after=date)).retry_after <= 1000
+    assert 900 < transient_failure(refused(retry_after=date)).retry_after <= 1000
 
 
 @pytest.mark.parametrize(
@@ -70,25 +70,25 @@ def test_retry_after_as_a_date():
     ],
 )
 def test_other_errors_are_not_retried(error):
-    assert overload(error) is None
+    assert transient_failure(error) is None
 
 
 def test_a_bug_while_handling_an_overload_is_not_one():
     bug = KeyError("x")
     bug.__context__ = refused()
-    assert overload(bug) is None
+    assert transient_failure(bug) is None
 
 
 def test_an_overload_that_was_wrapped_without_from_is_one():
     wrapper = RuntimeError(f"The model failed: {(inner := failure('RateLimitError', 'Slow down'))}")
     wrapper.__context__ = inner
-    assert overload(wrapper) == Overload(None)
+    assert transient_failure(wrapper) == TransientFailure(None)
 
 
 def test_a_cycle_of_causes_ends():
     error = failure()
     error.__cause__ = failure(cause=error)
-    assert overload(error) is None
+    assert transient_failure(error) is None
 
 
 @pytest.mark.parametrize("text", ["Event loop is closed", "<E> is bound to a different event loop"])

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from pytest_evals import Case
-from pytest_evals.declare.fields import find_field
+from pytest_evals.values.fields import find_field
 
 
 def test_a_case_is_its_row():

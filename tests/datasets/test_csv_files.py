@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pytest_evals import Case
-from pytest_evals.declare.sources import iter_rows
+from pytest_evals.datasets.sources import iter_rows
 
 HEADER = ["case_id", "question", "answer"]
 CELLS = [

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_evals import Case, Dataset, DeclarationError
-from pytest_evals.declare import query
-from pytest_evals.declare.sources import source_name
+from pytest_evals.datasets import query
+from pytest_evals.datasets.sources import source_name
 
 CSV = """\
 id,Level,zip,Is Open,day,topic

@@ -25,7 +25,7 @@ import resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20))
 from pytest_evals import DeclarationError
-from pytest_evals.declare.sources import iter_rows
+from pytest_evals.datasets.sources import iter_rows
 try:
     list(iter_rows(sys.argv[1], Path.cwd()))
 except DeclarationError as error:

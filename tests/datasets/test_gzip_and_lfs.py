@@ -4,7 +4,7 @@ import json
 import pytest
 
 from pytest_evals import DeclarationError
-from pytest_evals.declare.sources import iter_rows
+from pytest_evals.datasets.sources import iter_rows
 
 ROWS = [{"q": "café", "a": "x"}, {"q": "two\nlines", "a": "y"}]
 TEXTS = {

@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from pytest_evals.declare.readers import json_rows
-from pytest_evals.declare.sources import iter_rows
+from pytest_evals.datasets.readers import json_rows
+from pytest_evals.datasets.sources import iter_rows
 
 ROWS = [
     {"id": 12, "q": "café\u2028✅\nnext", "a": "no", "more": {"n": [1.5, None, True]}},

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from pytest_evals import Case, Dataset, DeclarationError
-from pytest_evals.declare.sources import iter_rows, source_name, source_path
+from pytest_evals.datasets.sources import iter_rows, source_name, source_path
 
 ROW = {"input": "q", "items": [1]}
 
@@ -200,6 +200,6 @@ def test_a_missing_library_is_named(monkeypatch, refusal, name, module, package)
 
 
 def test_importing_loads_no_reader():
-    code = "import sys, pytest_evals.declare.dataset; print(*sys.modules)"
+    code = "import sys, pytest_evals.datasets.dataset; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"csv", "yaml", "pyarrow", "numpy", "pandas", "python_calamine"} & set(loaded)

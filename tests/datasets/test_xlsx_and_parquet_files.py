@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from pytest_evals import Case
-from pytest_evals.declare.sources import iter_rows
+from pytest_evals.datasets.sources import iter_rows
 from pytest_evals.errors import DeclarationError
 
 HEADER = ["case_id", "question", "answer"]

@@ -1,6 +1,7 @@
 """Concluded runs to draw reports from."""
 
-from pytest_evals.results.records import (
+from pytest_evals.analysis.verdict import conclude
+from pytest_evals.store.records import (
     FORMAT,
     CaseResult,
     Declaration,
@@ -9,7 +10,6 @@ from pytest_evals.results.records import (
     Run,
     Trial,
 )
-from pytest_evals.results.verdict import conclude
 
 HOSTILE = (
     "</script><script>window.hacked=1</script><img src=http://127.0.0.1:9/x onerror=hacked=1>"

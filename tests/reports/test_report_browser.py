@@ -9,7 +9,7 @@ from report_runs import HOSTILE, case, errored, hostile_runs, result, run_of, sc
 
 from pytest_evals.reports.export import write_reports
 from pytest_evals.reports.text import printable
-from pytest_evals.results.node_ids import case_node_id
+from pytest_evals.store.node_ids import case_node_id
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -16,7 +16,7 @@ from pytest_evals.reports.html import charts
 from pytest_evals.reports.markdown import render_markdown
 from pytest_evals.reports.terminal import render_run
 from pytest_evals.reports.text import one_line, printable
-from pytest_evals.results.records import Usage
+from pytest_evals.store.records import Usage
 
 TABLE_TAGS = {"table", "thead", "tbody", "tr", "th", "td"}
 

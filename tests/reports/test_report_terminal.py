@@ -6,9 +6,9 @@ from report_runs import case, errored, hostile_runs, result, run_of, scored, tri
 
 from pytest_evals.reports.terminal import render_case, render_diff, render_list, render_run
 from pytest_evals.reports.text import printable
-from pytest_evals.results.baseline import encode_baseline
-from pytest_evals.results.files import decode_run
-from pytest_evals.results.records import Usage
+from pytest_evals.store.baseline import encode_baseline
+from pytest_evals.store.files import decode_run
+from pytest_evals.store.records import Usage
 
 
 def rows(text):

@@ -12,7 +12,7 @@ from report_runs import HOSTILE, case, errored, trial
 from pytest_evals.reports import figures
 from pytest_evals.reports.cases import case_message, scores_line
 from pytest_evals.reports.text import as_block, one_line, printable
-from pytest_evals.results.records import Declaration
+from pytest_evals.store.records import Declaration
 
 any_text = st.text(st.characters(exclude_categories=()))
 

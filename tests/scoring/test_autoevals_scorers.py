@@ -13,6 +13,7 @@ from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scorers import best_of
 from pytest_evals.scoring.binding import bind
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError
 
 
@@ -46,7 +47,7 @@ def classifier(template, **options):
 
 def score(scorer, output, expected, input=None, case=None):
     bound = bind("s", scorer)
-    result = bound.call(AgentRun(output), expected, input, case)
+    result = bound.call(TrialContext(AgentRun(output), expected, input, case))
     return asyncio.run(result) if bound.is_async else result
 
 

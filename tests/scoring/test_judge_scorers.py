@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from pytest_evals.agents.run import AgentRun, CutOff
 from pytest_evals.errors import DeclarationError
-from pytest_evals.results.records import Usage
 from pytest_evals.scorers import answer_relevance, correctness, faithfulness, llm_judge
 from pytest_evals.scoring.binding import bind
 from pytest_evals.scoring.score import ScorerError
+from pytest_evals.store.records import Usage
 
 
 def judged(reply, scale=(0, 1)):

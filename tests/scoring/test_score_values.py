@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from pytest_evals.results.records import Usage
 from pytest_evals.scorers import Score, numeric_close
 from pytest_evals.scoring.score import ScorerError, score_value
+from pytest_evals.store.records import Usage
 
 
 def test_a_score_acts_as_its_value():

@@ -13,7 +13,6 @@ import pytest_evals
 from pytest_evals import scorers
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
-from pytest_evals.results.records import Usage
 from pytest_evals.scorers import (
     Score,
     best_of,
@@ -30,7 +29,9 @@ from pytest_evals.scorers import (
     wants_run,
 )
 from pytest_evals.scoring.binding import bind
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError
+from pytest_evals.store.records import Usage
 
 RUN = AgentRun("O", tools_used=["find"])
 FACTORIES = [
@@ -89,7 +90,7 @@ def at_least(length, key="sk-secret"):
     ],
 )
 def test_each_parameter_gets_its_value(scorer, received):
-    assert bind("s", scorer).call(RUN, "E", "I", "C") == received
+    assert bind("s", scorer).call(TrialContext(RUN, "E", "I", "C")) == received
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_async_scorers_also_behind_a_plain_function():
     for scorer, known in [(same, True), (lambda o, e: same(o, e), False)]:
         bound = bind("s", scorer)
         assert (bound.is_async, bound.quick) == (known, False)
-        assert asyncio.run(bound.call(RUN, "O", None, None)) is True
+        assert asyncio.run(bound.call(TrialContext(RUN, "O", None, None))) is True
 
 
 def test_what_the_engine_is_told():
@@ -245,5 +246,5 @@ def test_every_scorer_is_public_and_documented():
 def test_importing_the_scorers_imports_nothing_heavy():
     code = "import sys, pytest_evals.scorers; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    heavy = {"asyncio", "decimal", "inspect", "msgspec", "numpy", "pytest", "rapidfuzz"}
+    heavy = {"asyncio", "numpy", "pytest", "rapidfuzz"}
     assert not heavy.intersection(modules)

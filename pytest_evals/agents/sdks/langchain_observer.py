@@ -28,7 +28,7 @@ from pytest_evals.agents.shapes import field, listed, tag
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import total_usage
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 
 class _Turn(NamedTuple):

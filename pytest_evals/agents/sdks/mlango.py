@@ -10,7 +10,7 @@ from pytest_evals.agents.shapes import has, packages, tag
 from pytest_evals.agents.target import Target, labelled
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
-from pytest_evals.results.records import Usage
+from pytest_evals.store.records import Usage
 
 
 def target(agent: Any) -> Target | None:

@@ -25,7 +25,7 @@ from pytest_evals.agents.shapes import field
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import total_usage
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 _current_run: ContextVar["_RunFollower | None"] = ContextVar("pytest_evals_run", default=None)
 

@@ -18,7 +18,7 @@ from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.pydantic_ai import FRAMEWORK, follow, replies_in
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.usage import total_usage
-from pytest_evals.results.records import Step
+from pytest_evals.store.records import Step
 
 _current_run: ContextVar["_Run | None"] = ContextVar("pytest_evals_agent_run", default=None)
 

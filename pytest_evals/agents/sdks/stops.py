@@ -3,7 +3,7 @@
 import re
 
 from pytest_evals.agents.run import CutOff
-from pytest_evals.results.secrets import shortened
+from pytest_evals.values.secrets import shortened
 
 # The ways to finish are listed, since providers keep adding ways to fail. Servers that copy
 # OpenAI's API have their own words for "stop", and LangChain repeats a word that is streamed twice.

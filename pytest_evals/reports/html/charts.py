@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.tables import Variants
-from pytest_evals.results.records import EvalResult, Run, Trial
-from pytest_evals.results.threshold import reaches
+from pytest_evals.store.records import EvalResult, Run, Trial
 
 _SCORE_BINS = 20
 _SPENDING_BINS = 30

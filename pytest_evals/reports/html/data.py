@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import cases, details, figures
 from pytest_evals.reports.rows import changes
 from pytest_evals.reports.selection import earlier_cases
 from pytest_evals.reports.text import as_block, printable
-from pytest_evals.results.records import CaseResult, Declaration, EvalResult, Run, Trial
-from pytest_evals.results.threshold import reaches
+from pytest_evals.store.records import CaseResult, Declaration, EvalResult, Run, Trial
 
 _LONGEST = 100_000
 # Browsers limit the length of one string, so the data comes in many.

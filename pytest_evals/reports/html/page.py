@@ -14,7 +14,7 @@ from markupsafe import Markup
 from pytest_evals.reports import cases, details, figures, selection, tables, wording
 from pytest_evals.reports.html import charts, data
 from pytest_evals.reports.text import as_text, one_line, printable
-from pytest_evals.results.records import Run
+from pytest_evals.store.records import Run
 
 _STYLES = ("page.css", "charts.css", "cases.css")
 # Joined in this order into one module, so each may use what those before it define.

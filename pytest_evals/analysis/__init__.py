@@ -1,0 +1,1 @@
+"""What follows from a run's cases: statistics, metrics, comparisons and gates."""

@@ -1,0 +1,110 @@
+"""`Meta.gates` on an eval's figures. Cases that errored never help a figure through its gate."""
+
+import math
+from typing import Any
+
+from pytest_evals.analysis.metrics import DATASET_METRICS, GAP_METRICS, LATENCY_METRICS
+from pytest_evals.analysis.statistics import percentile
+from pytest_evals.analysis.summary import counted_cases
+from pytest_evals.analysis.threshold import beside, exact, miss
+from pytest_evals.store.records import CaseResult, EvalResult, MetricBound, Trial
+
+
+def bound_missed(result: EvalResult, bound: MetricBound) -> str | None:
+    """Why the eval misses this gate, or None if it meets it."""
+    figures = _figures(result)
+    if bound.metric not in figures and (fix := _how_to_measure(bound.metric)):
+        return f"there is no metric {bound.metric!r} to gate. {fix}"
+    if reason := miss(bound, figures):
+        return reason
+    if bound.metric in GAP_METRICS:
+        return _missed_by_partial_sum(result, bound)
+    if bound.metric in LATENCY_METRICS:
+        return _missed_by_slow_errors(result, bound)
+    if bound.metric in result.mean_scores and bound.metric not in result.metrics:
+        return _missed_by_unscored(result, bound)
+    return None
+
+
+def bound_met(result: EvalResult, bound: MetricBound) -> str:
+    ends = {"at least": bound.minimum, "at most": bound.maximum}
+    limits = {words: limit for words, limit in ends.items() if limit is not None}
+    value = beside(float(_figures(result)[bound.metric]), *limits.values())
+    kept_to = " and ".join(f"{words} {exact(limit)}" for words, limit in limits.items())
+    return f"{bound.metric} {value} is {kept_to}"
+
+
+def _figures(result: EvalResult) -> dict[str, Any]:
+    return {
+        "pass_rate": result.pass_rate,
+        **dict.fromkeys(result.declaration.scorer_names),
+        **result.mean_scores,
+        **result.metrics,
+    }
+
+
+def _how_to_measure(name: str) -> str | None:
+    if name in DATASET_METRICS:
+        return "Add it to Meta.metrics"
+    if name.startswith(("pass@", "pass^")):
+        return "It needs Meta.repeats of at least 2, and of at least its k"
+    return "It needs Meta.price" if name == "cost_usd" else None
+
+
+def _missed_by_partial_sum(result: EvalResult, bound: MetricBound) -> str | None:
+    gaps = result.metrics.get(GAP_METRICS[bound.metric])
+    if not gaps or bound.maximum is None:
+        return None
+    return (
+        f"{bound.metric} is unknown for {gaps:,} of the trials, "
+        f"so it may be above the maximum {exact(bound.maximum)}"
+    )
+
+
+def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None:
+    waits = sorted(
+        trial.duration if trial.latency is None else trial.latency
+        for case in result.cases
+        for trial in case.all_trials
+        if trial.latency is not None or trial.errored_in == "target"
+    )
+    if not waits:
+        return None
+    value = percentile(waits, LATENCY_METRICS[bound.metric])
+    reason = miss(MetricBound(bound.metric, maximum=bound.maximum), {bound.metric: value})
+    return reason and f"{reason}, counting the calls that timed out or raised"
+
+
+def _missed_by_unscored(result: EvalResult, bound: MetricBound) -> str | None:
+    name, cases = bound.metric, counted_cases(result)
+    trials = [trial for case in cases for trial in case.all_trials]
+    unscored = sum(_is_unknown(trial, name) for trial in trials)
+    if not unscored:
+        return None
+    unit = "trials" if result.declaration.repeats > 1 else "cases"
+    kind = "unscored or unreadable" if result.unreadable else "unscored"
+    for worst in (0, 1):
+        means = [mean for case in cases if (mean := _mean_with(case, name, worst)) is not None]
+        if reason := miss(bound, {name: math.fsum(means) / len(means)}):
+            return f"{reason}, counting {unscored:,} of {len(trials):,} {kind} {unit} as {worst}"
+    return None
+
+
+def lost_score(trial: Trial, name: str) -> bool:
+    """Whether the score is absent through a mishap, rather than left out by `score()`."""
+    lost = trial.status == "errored" or (trial.status == "undecided" and not trial.scores)
+    return lost and name not in trial.scores
+
+
+def _is_unknown(trial: Trial, name: str) -> bool:
+    """The 0 of a judge's unreadable reply would help a mean under a maximum."""
+    return lost_score(trial, name) or name in trial.unreadable
+
+
+def _mean_with(case: CaseResult, name: str, stand_in: float) -> float | None:
+    values = [
+        max(trial.scores.get(name, 0), stand_in if _is_unknown(trial, name) else 0)
+        for trial in case.all_trials
+        if name in trial.scores or lost_score(trial, name)
+    ]
+    return math.fsum(values) / len(values) if values else None

@@ -1,0 +1,276 @@
+"""Two runs of an eval, paired case by case."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import msgspec
+
+from pytest_evals.analysis.metrics import count_passes
+from pytest_evals.analysis.missing import missing_evals
+from pytest_evals.analysis.statistics import SIGNIFICANCE, PValues, mcnemar, sign_flip
+from pytest_evals.analysis.summary import counted_cases
+from pytest_evals.analysis.usable import why_no_baseline
+from pytest_evals.errors import EvalsError
+from pytest_evals.store.records import (
+    CaseResult,
+    Comparison,
+    Declaration,
+    EvalResult,
+    PooledTest,
+    Run,
+    ScoreChange,
+)
+
+# A suite is too small if it would probably miss a fall in pass rate of this much.
+NOTABLE_DROP = 0.1
+
+NOTHING_IN_COMMON = (
+    "no case is in common with the baseline: every id, input or reference differs. "
+    "Check case_id_field and the dataset, or make a new baseline"
+)
+
+# One case, before and after.
+_Pair: TypeAlias = tuple[CaseResult, CaseResult]
+
+
+class _Pairing:
+    """Two runs' cases, matched by id. A skipped case has no result, so it counts as absent."""
+
+    def __init__(self, before: EvalResult, after: EvalResult) -> None:
+        self.before = before
+        self.after = after
+        self.pairs: list[_Pair] = []
+        # These have the same id on both sides, but another input or reference.
+        self.edited: list[_Pair] = []
+        self.added: list[CaseResult] = []
+        unpaired = {case.id: case for case in counted_cases(before)}
+        for case in counted_cases(after):
+            old = unpaired.pop(case.id, None)
+            if old is None:
+                self.added.append(case)
+            elif old.digest != case.digest:
+                self.edited.append((old, case))
+            else:
+                self.pairs.append((old, case))
+        if after.ran_whole:
+            self.removed = list(unpaired.values())
+        else:
+            # What a narrowed or unfinished run did not reach may well still be in the dataset.
+            self.removed = [unpaired[case.id] for case in after.cases if case.id in unpaired]
+
+
+def compare_runs(run: Run, baseline: Run) -> None:
+    """Give each of the run's evals its comparison, or mark it as new. Note those that it lacks."""
+    run.baseline = baseline.uuid
+    # A narrowed or broken-off baseline may lack an eval that is not new at all.
+    baseline_is_whole = not baseline.partial and not baseline.problems
+    found: list[EvalResult] = []
+    pairings: list[_Pairing] = []
+    for result in run.evals:
+        before = counterpart(baseline, result, run.evals)
+        result.comparison, result.new = None, False
+        if before is None or before.skipped == before.available:
+            result.new = baseline_is_whole
+        else:
+            found.append(before)
+            pairings.append(_Pairing(before, result))
+    run.missing = missing_evals(run, baseline, found)
+
+    can_test = not (run.chosen_by_outcome or baseline.chosen_by_outcome)
+    tested = [pairing for pairing in pairings if pairing.pairs]
+    run.pooled = _pooled_test(tested) if can_test and len(tested) > 1 else None
+    # Holm's correction asks this much of the smallest p-value.
+    level = SIGNIFICANCE / max(1, len(tested) + (run.pooled is not None))
+    for pairing in pairings:
+        comparison = _compare(pairing, baseline.uuid, level, can_test=can_test)
+        comparison.baseline_fault = why_no_baseline(pairing.before)
+        pairing.after.comparison = comparison
+
+
+def compare_variants(run: Run) -> None:
+    """Compare each variant with the first of its class."""
+    firsts: dict[tuple[str, str], EvalResult] = {}
+    for result in run.evals:
+        result.variant_comparison = None
+        if result.variant is None or result.total == result.skipped:
+            continue
+        first = firsts.setdefault((result.file, result.name), result)
+        if first is not result:
+            result.variant_comparison = _compare(
+                _Pairing(first, result),
+                str(first.variant),
+                SIGNIFICANCE,
+                can_test=not run.chosen_by_outcome,
+            )
+
+
+def counterpart(
+    baseline: Run, result: EvalResult, siblings: Sequence[EvalResult] = ()
+) -> EvalResult | None:
+    """The baseline's run of the same eval.
+
+    One from another file counts as moved if it alone has that label, is not itself among
+    `siblings` (the evals of `result`'s run), and shares a case (if `result` has any yet).
+    """
+    namesakes = [other for other in baseline.evals if other.label == result.label]
+    for other in namesakes:
+        if other.file == result.file:
+            return other
+    still_there = {sibling.key for sibling in siblings}
+    moved = [other for other in namesakes if other.key not in still_there]
+    if len(moved) != 1:
+        return None
+    known = {(case.id, case.digest) for case in moved[0].cases}
+    shares_a_case = any((case.id, case.digest) in known for case in result.cases)
+    return moved[0] if shares_a_case or not result.cases else None
+
+
+def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence[str]]]) -> None:
+    """Refuse a baseline that has one of the planned evals, but none of its case ids."""
+    by_key = {result.key: result for result in baseline.evals}
+    for result, case_ids in planned:
+        before = by_key.get(result.key)
+        # A shard or a narrowed run may hold nothing but cases added since.
+        if before is None or not case_ids or len(case_ids) < result.available:
+            continue
+        if {case.id for case in before.cases}.isdisjoint(case_ids):
+            theirs = f"has ids like {before.cases[0].id!r}" if before.cases else "has no results"
+            raise EvalsError(
+                f"{result.label} has no case in common with the baseline, which {theirs}; this "
+                f"run has ids like {case_ids[0]!r}. Check case_id_field and the dataset, or make "
+                "a new baseline."
+            )
+
+
+def shares_nothing(result: EvalResult) -> bool:
+    """Whether the whole eval ran, and yet no case could be paired with the baseline's."""
+    comparison = result.comparison
+    whole = result.ran_whole and result.total > result.skipped
+    return comparison is not None and not comparison.paired and whole
+
+
+def _compare(pairing: _Pairing, against: str, level: float, *, can_test: bool) -> Comparison:
+    """`level` is the p-value that this comparison must get below to count as significant."""
+    before, after, pairs = pairing.before, pairing.after, pairing.pairs
+    broke = _broke(pairs)
+    fixed = [new.id for old, new in pairs if old.status != "passed" == new.status]
+    paired_passed = count_passes([old for old, _ in pairs])
+    edited_passed = count_passes([old for old, _ in pairing.edited])
+    removed_passed = count_passes(pairing.removed)
+    repeated = max(before.declaration.repeats, after.declaration.repeats) > 1
+    comparison = Comparison(
+        broke=broke,
+        fixed=fixed,
+        p_value=None,
+        p_worse=None,
+        test="sign-flip" if repeated else "mcnemar",
+        paired=len(pairs),
+        against=against,
+        before=paired_passed / max(1, len(pairs)),
+        after=(paired_passed - len(broke) + len(fixed)) / max(1, len(pairs)),
+        added=[case.id for case in pairing.added],
+        removed=[case.id for case in pairing.removed],
+        edited=[new.id for _, new in pairing.edited],
+        edited_broke=_broke(pairing.edited),
+        passed_before=paired_passed + edited_passed + removed_passed,
+        removed_passed=removed_passed,
+        score_changes=_score_changes(pairs),
+        declaration_changes=declaration_changes(before.declaration, after.declaration),
+        baseline_gaps=max(0, before.available - before.total),
+    )
+    if can_test:
+        if repeated:
+            p_values, noise = _test_repeats(pairs)
+        else:
+            p_values, noise = mcnemar(len(broke), len(fixed)), math.sqrt(len(broke) + len(fixed))
+        comparison.p_value, comparison.p_worse = p_values
+        comparison.too_small = min(p_values) >= level and _would_miss_drop(len(pairs), noise, level)
+    return comparison
+
+
+def _broke(pairs: Sequence[_Pair]) -> list[str]:
+    return [new.id for old, new in pairs if old.status == "passed" != new.status]
+
+
+def _test_repeats(pairs: Sequence[_Pair]) -> tuple[PValues, float]:
+    """The test on each case's share of passing trials, and the spread of their summed change."""
+    differences, unit = _differences(pairs)
+    return sign_flip(differences), math.hypot(*differences) / unit
+
+
+def _pooled_test(pairings: Sequence[_Pairing]) -> PooledTest:
+    """One test of all the evals, which finds a drop that is spread too thin for any one of them.
+
+    Evals may score the same outputs, and then one unlucky output flips a case in each. Summed
+    by input, those flips count as the one piece of evidence that they are.
+    """
+    moved = [
+        (old, new)
+        for pairing in pairings
+        for old, new in pairing.pairs
+        if old.status != new.status or old.trials or new.trials
+    ]
+    by_input: dict[str, int] = defaultdict(int)
+    for (_, new), difference in zip(moved, _differences(moved)[0], strict=True):
+        # A baseline file keeps only a hash of each case's input and reference.
+        given = new.digest if new.input is None else new.input
+        by_input[json.dumps(given, sort_keys=True)] += difference
+    return PooledTest(
+        worse=sum(change < 0 for change in by_input.values()),
+        better=sum(change > 0 for change in by_input.values()),
+        p_worse=sign_flip(by_input.values()).worse,
+    )
+
+
+def _differences(pairs: Sequence[_Pair]) -> tuple[list[int], int]:
+    """Each case's change in its share of passing trials, and the number that stands for 100%."""
+    changes = [_change_in_passes(old, new) for old, new in pairs]
+    unit = math.lcm(*{trials for _, trials in changes})
+    return [change * unit // trials for change, trials in changes], unit
+
+
+def _change_in_passes(old: CaseResult, new: CaseResult) -> tuple[int, int]:
+    # Means of unequal numbers of trials differ lopsidedly by chance, which the test would take
+    # for a change. So both sides give the same number.
+    earlier, later = old.all_trials, new.all_trials
+    trials = min(len(earlier), len(later))
+    return count_passes(later[:trials]) - count_passes(earlier[:trials]), trials
+
+
+def _would_miss_drop(paired: int, noise: float, level: float) -> bool:
+    """Whether a notable drop would probably not be significant, among flips of this spread."""
+    broken = paired * NOTABLE_DROP
+    # With no other flips, each case that breaks halves the p-value.
+    if 0.5 ** math.floor(broken) >= level:
+        return True
+    return noise > 0 and math.erfc(broken / noise / math.sqrt(2)) / 2 >= level
+
+
+def _score_changes(pairs: Sequence[_Pair]) -> dict[str, ScoreChange]:
+    before: dict[str, list[float]] = defaultdict(list)
+    after: dict[str, list[float]] = defaultdict(list)
+    for old, new in pairs:
+        earlier = old.scores
+        for name, value in new.scores.items():
+            if name in earlier:
+                before[name].append(earlier[name])
+                after[name].append(value)
+    return {
+        name: ScoreChange(
+            math.fsum(before[name]) / len(values), math.fsum(values) / len(values), len(values)
+        )
+        for name, values in after.items()
+    }
+
+
+def declaration_changes(before: Declaration, after: Declaration) -> dict[str, tuple[Any, Any]]:
+    """Each option that differs, with its value before and after."""
+    old, new = msgspec.structs.asdict(before), msgspec.structs.asdict(after)
+    return {
+        option: (msgspec.to_builtins(old[option]), msgspec.to_builtins(value))
+        for option, value in new.items()
+        if value != old[option]
+    }

@@ -1,0 +1,105 @@
+"""An eval's whole-dataset figures. One that is unknown is None, never 0."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pytest_evals.analysis import classification
+from pytest_evals.analysis.statistics import pass_all, pass_any, percentile
+from pytest_evals.store.records import CaseResult, Declaration, Trial, Usage
+
+_LABEL_METRICS: dict[str, Callable[[classification.Pairs], Any]] = {
+    "accuracy": classification.accuracy,
+    "macro_f1": classification.macro_f1,
+    "cohen_kappa": classification.cohen_kappa,
+    "confusion": classification.confusion,
+}
+DATASET_METRICS = tuple(_LABEL_METRICS)
+LATENCY_METRICS = {"latency_p50": 0.5, "latency_p95": 0.95}
+# Each sum, and the metric that stands beside it when it leaves trials out, counting them.
+GAP_METRICS = {
+    "input_tokens": "trials_without_usage",
+    "output_tokens": "trials_without_usage",
+    "cost_usd": "trials_without_usage",
+    "judge_input_tokens": "trials_without_judge_usage",
+    "judge_output_tokens": "trials_without_judge_usage",
+}
+SPENDING_METRICS = frozenset({*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()})
+
+
+def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> dict[str, Any]:
+    """The built-in metrics of the cases that were not skipped."""
+    trials = [trial for case in cases for trial in case.trials or (case,)]
+    return {
+        **_label_metrics(declaration.metrics, cases),
+        **_repeat_metrics(declaration.repeats, cases),
+        **_latency_metrics(trials),
+        **_target_usage(trials, priced=declaration.price is not None),
+        **_judge_usage(trials),
+    }
+
+
+def _label_metrics(names: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, Any]:
+    if not (names and cases) or classification.may_agree_falsely(cases):
+        return dict.fromkeys(names)
+    pairs = classification.label_pairs(cases)
+    return {name: _LABEL_METRICS[name](pairs) for name in names}
+
+
+def _repeat_metrics(repeats: int, cases: Sequence[CaseResult]) -> dict[str, float | None]:
+    if repeats == 1:
+        return {}
+    # A trial that never ran, as after a fixture's error, is one that did not pass.
+    tally = Counter(count_passes(case.all_trials) for case in cases)
+
+    def mean(estimate: Callable[[int, int, int], float], k: int) -> float | None:
+        total = math.fsum(estimate(repeats, passes, k) * count for passes, count in tally.items())
+        return total / len(cases) if cases else None
+
+    return {
+        f"pass{sign}{k}": mean(estimate, k)
+        for sign, estimate in (("@", pass_any), ("^", pass_all))
+        for k in range(1, repeats + 1)
+    }
+
+
+def count_passes(trials: Sequence[Trial]) -> int:
+    return [trial.status for trial in trials].count("passed")
+
+
+def _latency_metrics(trials: Sequence[Trial]) -> dict[str, float | None]:
+    latencies = sorted([trial.latency for trial in trials if trial.latency is not None])
+    return {
+        name: percentile(latencies, fraction) if latencies else None
+        for name, fraction in LATENCY_METRICS.items()
+    }
+
+
+def _target_usage(trials: Sequence[Trial], *, priced: bool) -> dict[str, float | None]:
+    metrics = _token_sums("", [trial.usage for trial in trials if trial.errored_in != "fixture"])
+    if priced:
+        costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
+        metrics["cost_usd"] = math.fsum(costs) if costs else None
+    return metrics
+
+
+def _judge_usage(trials: Sequence[Trial]) -> dict[str, float | None]:
+    # A scorer that raised may have been a judge that had already spent tokens.
+    judged = [
+        trial.judge_usage
+        for trial in trials
+        if trial.judge_usage or trial.judge_replies or trial.errored_in == "scorer"
+    ]
+    return _token_sums("judge_", judged)
+
+
+def _token_sums(prefix: str, usages: Sequence[Usage | None]) -> dict[str, float | None]:
+    known = [usage for usage in usages if usage is not None]
+    sums: dict[str, float | None] = {
+        prefix + name: sum(getattr(usage, name) for usage in known) if known else None
+        for name in ("input_tokens", "output_tokens")
+    }
+    if 0 < len(known) < len(usages):
+        sums[GAP_METRICS[prefix + "input_tokens"]] = len(usages) - len(known)
+    return sums

@@ -1,0 +1,284 @@
+"""What each subcommand of `pytest-evals` does."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from pytest_evals.analysis import gate
+from pytest_evals.analysis.compare import (
+    NOTHING_IN_COMMON,
+    compare_runs,
+    counterpart,
+    shares_nothing,
+)
+from pytest_evals.analysis.verdict import ExtraMetrics, conclude
+from pytest_evals.errors import EvalsError, StoreError, suggestion
+from pytest_evals.report import Report
+from pytest_evals.reports import terminal
+from pytest_evals.reports.text import printable
+from pytest_evals.reports.wording import skips
+from pytest_evals.store.files import write_atomically, write_run
+from pytest_evals.store.node_ids import case_node_id
+from pytest_evals.store.records import EvalResult, Run
+from pytest_evals.store.runs import Entry, Store, project_root
+
+REPORT_KINDS = ("html", "markdown", "csv")
+_HOOK = "pytest_evals_metrics"
+
+
+class Outcome(NamedTuple):
+    """What a command found: as data for --json, and as text, given whether to use colour."""
+
+    data: Any
+    render: Callable[[bool], str]
+    passed: bool = True
+
+
+class _Runs:
+    """Opens runs, and remembers their files so that no command writes over its own input."""
+
+    def __init__(self, options: Namespace) -> None:
+        self.store = Store(options.eval_dir) if options.eval_dir else Store.default()
+        self.paths: list[Path] = []
+
+    def open(self, reference: str) -> Run:
+        path = self.store.find(reference)
+        self.paths.append(path)
+        return self.store.load(path)
+
+    def recorded_baseline(self, run: Run) -> Run | None:
+        """The run that `run` was compared with, if the store still has it."""
+        try:
+            return self.open(run.baseline) if run.baseline else None
+        except StoreError:
+            return None
+
+    def check_outputs(self, outputs: Iterable[Path]) -> None:
+        taken = set()
+        for output in outputs:
+            if os.path.exists(output) and any(map(output.samefile, self.paths)):
+                raise EvalsError(
+                    f"{output} is one of this command's inputs, or a dataset. Use another path."
+                )
+            if output.resolve() in taken:
+                raise EvalsError(f"{output} is given twice. Each report needs a path of its own.")
+            taken.add(output.resolve())
+
+
+def list_runs(options: Namespace) -> Outcome:
+    entries = _Runs(options).store.entries()
+    return Outcome(
+        _listed(entries) if options.json else None, lambda _: terminal.render_list(entries)
+    )
+
+
+def _listed(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    return [
+        _without_cases(entry.summary) | {"path": str(entry.path), "in_progress": entry.in_progress}
+        for entry in entries
+    ]
+
+
+def _without_cases(run: Run) -> dict[str, Any]:
+    evals = [replace(result, cases=[], spare=[]) for result in run.evals]
+    data: dict[str, Any] = msgspec.to_builtins(replace(run, evals=evals))
+    for result in data["evals"]:
+        del result["cases"]
+    return data
+
+
+def show(options: Namespace) -> Outcome:
+    runs = _Runs(options)
+    run = runs.open(options.run)
+    if options.case is not None:
+        return _show_case(run, options.case)
+    return Outcome(
+        run,
+        lambda color: terminal.render_run(
+            run,
+            path=runs.paths[0],
+            baseline=runs.recorded_baseline(run),
+            show_failures=options.show_failures,
+            color=color,
+        ),
+    )
+
+
+def _show_case(run: Run, wanted: str) -> Outcome:
+    found = [
+        (result, case)
+        for result in run.evals
+        for case in result.cases
+        if wanted == case.id or ("::" in wanted and wanted == case_node_id(result, case.id))
+    ]
+    if not found:
+        ids = dict.fromkeys(case.id for result in run.evals for case in result.cases[:10_000])
+        raise EvalsError(f"Run {run.uuid[:8]} has no case {wanted!r}. {suggestion(wanted, ids)}")
+    return Outcome(
+        [case for _, case in found],
+        lambda _: "\n\n".join(terminal.render_case(run, result, case) for result, case in found),
+    )
+
+
+def diff(options: Namespace) -> Outcome:
+    runs = _Runs(options)
+    before, after = runs.open(options.before), runs.open(options.after)
+    _compare(after, before)
+    after.fail_on_regression = options.fail_on_regression
+    after.gate = gate.judge_regressions(after)
+
+    def render(color: bool) -> str:
+        text = terminal.render_diff(after, before, show_all=options.all, color=color)
+        if not after.fail_on_regression:
+            return text
+        verdict = "passed" if after.gate.passed else "failed"
+        reasons = "".join(
+            f"\n  - {printable(reason)}" for reason in (*after.gate.reasons, *skips(after))
+        )
+        return (
+            f"{text}\n\nGate {verdict} (--fail-on-regression {after.fail_on_regression}){reasons}"
+        )
+
+    return Outcome(_diff_data(after, before) if options.json else None, render, after.gate.passed)
+
+
+def _compare(run: Run, baseline: Run) -> None:
+    compare_runs(run, baseline)
+    for result in filter(shares_nothing, run.evals):
+        raise EvalsError(f"{run.title(result)}: {NOTHING_IN_COMMON}.")
+
+
+def _diff_data(after: Run, before: Run) -> dict[str, Any]:
+    kept = {old.key for new in after.evals if (old := counterpart(before, new, after.evals))}
+    shown = ("name", "file", "variant", "new", "comparison")
+    return {
+        "baseline": before.uuid,
+        "uuid": after.uuid,
+        "gate": after.gate,
+        "evals": [{field: getattr(result, field) for field in shown} for result in after.evals],
+        "pooled": after.pooled,
+        "only_in_baseline": [result.key for result in before.evals if result.key not in kept],
+    }
+
+
+def merge(options: Namespace) -> Outcome:
+    from pytest_evals.analysis.merge import merge as merge_shards
+
+    runs = _Runs(options)
+    shards = [runs.open(reference) for reference in options.shards]
+    run = merge_shards(shards)
+    if options.min_pass_rate is not None:
+        run.min_pass_rate = gate.check_rate(options.min_pass_rate, "--min-pass-rate")
+    run.fail_on_regression = options.fail_on_regression or run.fail_on_regression
+    baseline = (
+        runs.open(options.baseline) if options.baseline else runs.recorded_baseline(shards[0])
+    )
+    if run.fail_on_regression and baseline is None:
+        raise EvalsError(
+            f"--fail-on-regression {run.fail_on_regression}, given here or to the shards, "
+            "needs the run to compare with. Add --baseline RUN."
+        )
+    runs.check_outputs([options.output])
+    conclude(run, baseline, _metric_hooks(options.plugins, run))
+    write_run(options.output, run)
+    _mention_lost_metrics(run, shards)
+    return Outcome(
+        _without_cases(run) | {"path": str(options.output)},
+        lambda color: terminal.render_run(run, path=options.output, baseline=baseline, color=color),
+        run.gate.passed,
+    )
+
+
+def _metric_hooks(plugins: Sequence[str], run: Run) -> ExtraMetrics | None:
+    hooks = [_load_hook(plugin) for plugin in plugins]
+
+    def extra_metrics(result: EvalResult) -> dict[str, Any]:
+        report = Report(replace(run, evals=[result]))
+        return {name: value for hook in hooks for name, value in (hook(report) or {}).items()}
+
+    return extra_metrics if hooks else None
+
+
+def _load_hook(plugin: str) -> Callable[[Report], Any]:
+    import runpy
+
+    is_file = plugin.endswith(".py")
+    sys.path[:0] = [os.path.dirname(os.path.abspath(plugin))] * is_file + [os.getcwd()]
+    try:
+        names = runpy.run_path(plugin) if is_file else vars(import_module(plugin))
+    except Exception as error:
+        raise EvalsError(f"Cannot import {plugin}: {type(error).__name__}: {error}") from None
+    if not callable(names.get(_HOOK)):
+        raise EvalsError(f"{plugin} has no function {_HOOK}(report), so -p has nothing to load.")
+    hook: Callable[[Report], Any] = names[_HOOK]
+    return hook
+
+
+def _mention_lost_metrics(run: Run, shards: Sequence[Run]) -> None:
+    from pytest_evals.analysis.metrics import GAP_METRICS
+
+    had = {name for shard in shards for result in shard.evals for name in result.metrics}
+    has = {name for result in run.evals for name in result.metrics}
+    if lost := sorted(had - has - set(GAP_METRICS.values())):
+        note = f"{', '.join(lost)} came from {_HOOK}. To have it here, add -p conftest.py."
+        print(f"pytest-evals: note: {printable(note)}", file=sys.stderr)
+
+
+def baseline(options: Namespace) -> Outcome:
+    from pytest_evals.store.baseline import encode_baseline
+
+    runs = _Runs(options)
+    run = runs.open(options.run)
+    runs.check_outputs([options.output])
+    write_atomically(options.output, encode_baseline(run))
+    totals = Report(run)
+    text = f"Wrote {options.output}: {totals.total:,} cases, {totals.passed:,} of them passing."
+    if totals.errored:
+        text += f" {totals.errored:,} errored, and no regression can show in those."
+    data = {"path": str(options.output), "from": run.uuid}
+    data_with_counts = data | {
+        name: getattr(totals, name) for name in ("total", "passed", "errored")
+    }
+    return Outcome(data_with_counts, lambda _: printable(text))
+
+
+def report(options: Namespace) -> Outcome:
+    from pytest_evals.reports.export import write_reports
+
+    paths = {kind: path for kind in REPORT_KINDS if (path := getattr(options, kind))}
+    if not paths:
+        raise EvalsError("Say what to write: --html PATH, --markdown PATH or --csv PATH.")
+    runs = _Runs(options)
+    run = runs.open(options.run)
+    earlier = runs.open(options.baseline) if options.baseline else runs.recorded_baseline(run)
+    if earlier is not None and earlier.uuid != run.baseline:
+        _compare(run, earlier)
+        run.gate = gate.judge(run)
+    datasets = (project_root() / one.dataset_file for one in run.evals if one.dataset_file)
+    runs.paths += filter(Path.is_file, datasets)
+    runs.check_outputs(paths.values())
+    entries = runs.store.entries() if "html" in paths else []
+    history = [entry.summary for entry in reversed(entries) if entry.summary.started <= run.started]
+    write_reports(run, baseline=earlier, history=history, **paths)
+    return Outcome(
+        {kind: str(path) for kind, path in paths.items()},
+        lambda _: "\n".join(printable(f"Wrote {path}") for path in paths.values()),
+    )
+
+
+def prune(options: Namespace) -> Outcome:
+    if options.keep < 0:
+        raise EvalsError(f"--keep must be 0 or more, not {options.keep}.")
+    store = _Runs(options).store
+    deleted = store.prune(options.keep)
+    text = f"Deleted {len(deleted):,} run{'s' * (len(deleted) != 1)} from {store.directory}."
+    return Outcome(
+        {"deleted": [entry.summary.uuid for entry in deleted]}, lambda _: printable(text)
+    )

@@ -1,1 +1,0 @@
-"""Plain records, their store, and everything computed from them."""

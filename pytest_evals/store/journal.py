@@ -1,0 +1,106 @@
+"""A run in progress: a header line, then one line for each result as it finishes."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from pytest_evals.errors import StoreError
+from pytest_evals.store.files import decode_run
+from pytest_evals.store.records import CaseResult, Run
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _try_lock(descriptor: int, *, shared: bool) -> None:
+        # Locked bytes cannot be read on Windows, so lock one that the file never reaches.
+        os.lseek(descriptor, 2**40, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _try_lock(descriptor: int, *, shared: bool) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB if shared else fcntl.LOCK_EX)
+
+
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    case: CaseResult | None = None
+    spare: CaseResult | None = None
+
+
+class Journal:
+    """Appends results unbuffered, so that killing the process loses none.
+
+    The file stays locked while it is open, which is how others know that the run is alive.
+    """
+
+    def __init__(self, path: Path, header: Run) -> None:
+        self._file = path.open("xb", buffering=0)
+        self._encode = msgspec.json.Encoder().encode
+        self._torn = False
+        try:
+            _try_lock(self._file.fileno(), shared=False)
+            self._file.seek(0)
+            self._write(self._encode(header))
+        except OSError:
+            self._file.close()
+            path.unlink()
+            raise
+
+    def append(self, line: Line) -> None:
+        self._write(self._encode(line))
+
+    def _write(self, record: bytes) -> None:
+        # After a write that failed half-way, the next record needs a line of its own.
+        rest = b"\n%b\n" % record if self._torn else record + b"\n"
+        self._torn = True
+        while (written := self._file.write(rest)) < len(rest):
+            rest = rest[written:]
+        self._torn = False
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def is_in_progress(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            _try_lock(file.fileno(), shared=True)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def read_journal(path: Path) -> Run:
+    """The run so far, not yet concluded. A damaged line costs only its own result."""
+    decode = msgspec.json.Decoder(Line).decode
+    damaged = 0
+    try:
+        with path.open("rb") as file:
+            run = decode_run(file.readline(), path)
+            evals = {result.key: result for result in run.evals}
+            latest: dict[str, dict[str, CaseResult]] = {key: {} for key in evals}
+            for text in file:
+                try:
+                    line = decode(text)
+                    if line.case:
+                        latest[line.case.eval][line.case.id] = line.case
+                    if line.spare:
+                        evals[line.spare.eval].spare.append(line.spare)
+                except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
+                    damaged += bool(text.strip())
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
+    for key, result in evals.items():
+        result.cases = list(latest[key].values())
+    alive = is_in_progress(path)
+    run.problems.append("The run is still in progress." if alive else "The run was cut off.")
+    if damaged:
+        run.problems.append(f"{damaged} half-written or damaged record(s) could not be read.")
+    return run

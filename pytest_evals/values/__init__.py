@@ -1,0 +1,1 @@
+"""Users' values: reading their fields, copying them, and making them safe to store."""
