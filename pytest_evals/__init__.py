@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pytest_evals.analysis.threshold import MetricThreshold as MetricThreshold
     from pytest_evals.datasets.case import Case as Case
     from pytest_evals.datasets.dataset import Dataset as Dataset
-    from pytest_evals.declare.eval import Eval as Eval
+    from pytest_evals.eval import Eval as Eval
     from pytest_evals.errors import DeclarationError as DeclarationError
     from pytest_evals.errors import EvalsError as EvalsError
     from pytest_evals.report import Report as Report
@@ -26,7 +26,7 @@ else:
         "agents.run": "AgentRun",
         "datasets.case": "Case",
         "datasets.dataset": "Dataset",
-        "declare.eval": "Eval",
+        "eval": "Eval",
         "errors": "DeclarationError EvalsError",
         "store.records": "CaseResult Run Usage",
         "report": "Report",

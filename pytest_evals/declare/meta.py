@@ -6,16 +6,17 @@ from itertools import tee
 from pathlib import Path
 from typing import Any
 
-from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.errors import DeclarationError
 
 
-def is_abstract(cls: type[Eval]) -> bool:
+def is_abstract(cls: type[EvalMethods]) -> bool:
+    """Whether the class is `Eval` itself, or says in its own `Meta` that it is only a base."""
     meta = vars(cls).get("Meta")
-    return cls is Eval or (isinstance(meta, type) and vars(meta).get("abstract") is True)
+    return EvalMethods in cls.__bases__ or (isinstance(meta, type) and vars(meta).get("abstract") is True)
 
 
-def inherited_options(cls: type[Eval]) -> tuple[dict[str, Any], Path]:
+def inherited_options(cls: type[EvalMethods]) -> tuple[dict[str, Any], Path]:
     """The options of every `Meta` in the class's ancestry, and where a dataset's path starts."""
     options: dict[str, Any] = {}
     folders: dict[type, Path] = {}
@@ -49,11 +50,11 @@ def folder_of(cls: type) -> Path:
     return file.parent if file else Path.cwd()
 
 
-def overrides(cls: type[Eval], method: str) -> bool:
-    return getattr(cls, method) is not getattr(Eval, method)
+def overrides(cls: type[EvalMethods], method: str) -> bool:
+    return getattr(cls, method) is not getattr(EvalMethods, method)
 
 
-def extra_parameters(cls: type[Eval], method: str, *usual: str) -> tuple[str, ...]:
+def extra_parameters(cls: type[EvalMethods], method: str, *usual: str) -> tuple[str, ...]:
     """The parameters that an override has beyond the usual ones; pytest fills them."""
     if not overrides(cls, method):
         return ()

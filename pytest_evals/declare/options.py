@@ -33,6 +33,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     concurrency: int | None = None
     timeout: float | None = None
     autouse: bool = True
+    exclusive: bool = False
     # Starts a second.
     rate_limit: float | None = None
     retries: int = 5
@@ -188,6 +189,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "concurrency": _whole_number(1),
     "timeout": _seconds,
     "autouse": _flag,
+    "exclusive": _flag,
     "rate_limit": _rate,
     "retries": _whole_number(0),
     "repeats": _whole_number(1),

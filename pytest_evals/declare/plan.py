@@ -12,7 +12,7 @@ from pytest_evals.analysis.threshold import reaches
 from pytest_evals.datasets.case import Case
 from pytest_evals.datasets.sources import iter_rows
 from pytest_evals.declare.describe import describe
-from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.meta import (
     extra_parameters,
     folder_of,
@@ -25,24 +25,36 @@ from pytest_evals.declare.options import Options, parse_options
 from pytest_evals.declare.rows import CaseBuilder, PlannedCase
 from pytest_evals.errors import DeclarationError, EvalsError, suggestion
 from pytest_evals.scoring.binding import bind
-from pytest_evals.scoring.builtin import as_run
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.scorers import exact_match
 from pytest_evals.scoring.context import TrialContext
-from pytest_evals.store.records import EvalResult
+from pytest_evals.store.records import EvalResult, Usage
 from pytest_evals.values.secrets import Secrets
 
 _ASYNC_CONCURRENCY = 16
 
 
 class Plan:
-    """One eval, or one variant of it. It also holds the default behaviour of Eval's methods."""
+    """One eval, or one variant of it, with every option checked and every case loaded.
+
+    It also holds what the eval's methods do by default.
+
+    Attributes:
+        given_target: The target as it was declared.
+        target: The same as one way of calling it. None if only `predict()` knows how to.
+        own_predict, own_score, own_decide: Whether the class overrides that method.
+        predict_fixtures, score_fixtures: The fixtures that those overrides ask for.
+        concurrency: The eval's own limit, or else the default for its kind of target.
+        result: The eval's entry in a run, still without results.
+        key: What tells this eval from every other, within a run and across runs.
+    """
 
     cases: list[PlannedCase]
-    # The eval's entry in a run, still without results.
     result: EvalResult
     key: str
 
     def __init__(
-        self, cls: type[Eval], options: Options, variant: str | None, dataset_folder: Path
+        self, cls: type[EvalMethods], options: Options, variant: str | None, dataset_folder: Path
     ) -> None:
         self.cls = cls
         self.options = options
@@ -54,6 +66,9 @@ class Plan:
         self.predict_fixtures = extra_parameters(cls, "predict", "case")
         self.score_fixtures = extra_parameters(cls, "score", "case", "output")
         self.scorers = [bind(name, scorer) for name, scorer in options.scorers.items()]
+        self.scorer_names = tuple(options.scorers)
+        self.needs_instance = self.own_predict or self.own_score or self.own_decide
+        self.scores_without_waiting = not self.own_score and all(one.quick for one in self.scorers)
         self.given_target = options.target if variant is None else options.variants[variant]
         self.target = self._resolved_target()
         if self.own_predict:
@@ -78,11 +93,10 @@ class Plan:
         wanted = self.score_fixtures if rescoring else self.predict_fixtures + self.score_fixtures
         return tuple(dict.fromkeys(wanted))
 
-    def instance(self, trial: int = 0, prepared: Eval | None = None) -> Eval:
+    def instance(self, trial: int = 0, prepared: EvalMethods | None = None) -> EvalMethods:
         """A fresh Eval. `prepared` is one that fixtures have already set attributes on."""
         instance = self.cls() if prepared is None else copy.copy(prepared)
-        instance._plan, instance.trial, instance.variant = self, trial, self.variant
-        instance._apply_scorers = self.call_scorers
+        instance._defaults, instance.trial, instance.variant = self, trial, self.variant
         return instance
 
     def dataset_cases(self) -> Iterator[Case]:
@@ -98,18 +112,26 @@ class Plan:
             raise DeclarationError("super().predict() needs a Meta.target that takes one input.")
         return self.target.call(case[self.options.input_field or "input"])
 
-    def call_scorers(self, case: Case, output: Any) -> dict[str, Any]:
-        run = as_run(output)
-        given, expected = self.input_and_reference(case)
-        return {
-            scorer.name: scorer.call(TrialContext(run, expected, given, case))
-            for scorer in self.scorers
-        }
+    def has_same_target(self, other: "Plan") -> bool:
+        """An overridden `predict` may act on anything in its class, so it is like no other."""
+        if self.own_predict or other.own_predict:
+            return self is other
+        ours, theirs = self.given_target, other.given_target
+        # Each reading of `agent.run` makes a new method object.
+        return ours is theirs or (inspect.ismethod(ours) and ours == theirs)
 
-    def input_and_reference(self, case: Case) -> tuple[Any, Any]:
+    def context(self, case: Case, run: AgentRun) -> TrialContext:
         field, reference = self.options.input_field or "input", self.options.expected_field
-        has_input = not self.own_predict or field in case
-        return case[field] if has_input else case, case[reference] if reference else None
+        # With its own predict(), an eval needs no input field, and the whole case is the input.
+        given = case if self.own_predict and field not in case else case[field]
+        expected = case[reference] if reference else None
+        return TrialContext(run, expected, given, case)
+
+    def cost(self, usage: Usage | None) -> float | None:
+        price = self.options.price
+        if usage is None or price is None:
+            return None
+        return (usage.input_tokens * price[0] + usage.output_tokens * price[1]) / 1e6
 
     def decide(self, scores: Mapping[str, float]) -> bool | None:
         bar = self.options.threshold
@@ -125,7 +147,7 @@ class Plan:
 
 
 def make_plans(
-    cls: type[Eval], overriding: Mapping[str, Any], root: Path, secrets: Secrets
+    cls: type[EvalMethods], overriding: Mapping[str, Any], root: Path, secrets: Secrets
 ) -> list[Plan]:
     """A plan for each variant. Whatever is wrong with the declaration is raised here."""
     try:
@@ -140,7 +162,7 @@ def make_plans(
     return plans
 
 
-def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan]:
+def _unloaded_plans(cls: type[EvalMethods], overriding: Mapping[str, Any]) -> list[Plan]:
     if is_abstract(cls):
         raise DeclarationError("An abstract eval is not run. Evaluate one of its subclasses.")
     given, dataset_folder = inherited_options(cls)
@@ -150,8 +172,6 @@ def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan
         given.pop("variants", None)
     given |= overriding
     if given.get("metrics") and not given.get("scorers") and not overrides(cls, "score"):
-        from pytest_evals.scorers import exact_match
-
         given["scorers"] = {"exact": exact_match}
     options = parse_options(given)
     refuse_mlango_methods(cls)
@@ -162,15 +182,15 @@ def _unloaded_plans(cls: type[Eval], overriding: Mapping[str, Any]) -> list[Plan
     return plans
 
 
-def _check_attributes(cls: type[Eval]) -> None:
+def _check_attributes(cls: type[EvalMethods]) -> None:
     """An option on the class itself does nothing, unless one of its methods reads it."""
     has_readers = any(overrides(cls, name) for name in ("cases", "predict", "score", "decide"))
     for name in ("min_pass_rate", "gates") if has_readers else Options.__struct_fields__:
-        if getattr(cls, name, None) is not getattr(Eval, name, None):
+        if getattr(cls, name, None) is not getattr(EvalMethods, name, None):
             raise DeclarationError(f"{name} is set on the class. Move it into `class Meta:`.")
 
 
-def _check_methods(cls: type[Eval]) -> None:
+def _check_methods(cls: type[EvalMethods]) -> None:
     for method in ("cases", "decide"):
         function = getattr(cls, method)
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):

@@ -1,60 +1,72 @@
-"""Calling users' code once, and again after a rate-limit error."""
+"""Trying a call again after a failure that may pass, such as a rate limit."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import perf_counter
-from typing import Any
+from typing import TypeVar
 
-from pytest_evals.agents.failures import transient_failure
+from pytest_evals.agents.failures import refuses_key_or_quota, transient_failure
 from pytest_evals.engine.callers import Caller
+
+T = TypeVar("T")
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
 _LONGEST_RETRY_AFTER = 600.0
-# Its own generator: a test's or a target's seeded one must be left alone.
+# This has a generator of its own, so that it does not disturb one that a test has seeded.
 _jitter = random.Random().uniform
 
 
 class Attempts:
-    """One trial's clock and retries. Refused tries and the waits after them are off the clock."""
+    """One trial's retries, and its clock, which leaves out refused tries and the waits after them.
 
-    __slots__ = ("_began", "_caller", "_most_retries", "retries")
+    `on_refusal` is told of each call that a provider did not serve: whether the key or the quota
+    was the cause, and how many seconds it is until the next try.
+    """
 
-    def __init__(self, caller: Caller, most_retries: int, retries_so_far: int = 0) -> None:
-        self._caller = caller
+    __slots__ = ("_began", "_most_retries", "_on_refusal", "_waited_until", "retries")
+
+    def __init__(self, most_retries: int, on_refusal: Callable[[bool, float], None]) -> None:
         self._most_retries = most_retries
-        self._began = perf_counter()
-        self.retries = retries_so_far
+        self._on_refusal = on_refusal
+        self._began = self._waited_until = perf_counter()
+        self.retries = 0
 
     def elapsed(self) -> float:
         return perf_counter() - self._began
 
-    async def call(
-        self, function: Callable[[], Any], is_async: bool, renew: Callable[[], None] | None = None
-    ) -> Any:
-        """What the function gives, awaited if need be. `renew` is called before each retry."""
-        # A target's tries go on from those that it had with earlier fixtures.
-        tries = self.retries if renew else 0
+    async def run(
+        self, attempt: Callable[[], Awaitable[T]], caller: Caller, refusals: int = 0
+    ) -> T:
+        """Return what an attempt gives. `refusals` is how often the call has failed already."""
         while True:
             began = perf_counter()
             try:
-                return await self._caller.call(function, is_async)
+                return await attempt()
             except Exception as error:
-                refusal = transient_failure(error) if tries < self._most_retries else None
-                if refusal is None or (refusal.retry_after or 0) > _LONGEST_RETRY_AFTER:
+                failure = transient_failure(error)
+                if failure is None:
+                    if refuses_key_or_quota(error):
+                        self._on_refusal(True, 0.0)
                     raise
-            tries += 1
+                is_too_long = (failure.retry_after or 0) > _LONGEST_RETRY_AFTER
+                if is_too_long or refusals >= self._most_retries:
+                    self._on_refusal(False, 0.0)
+                    raise
+            refusals += 1
             self.retries += 1
-            await self._caller.back_off(_backoff(tries, refusal.retry_after), tries)
-            self._began += perf_counter() - began
-            if renew:
-                renew()
+            seconds = _backoff(refusals, failure.retry_after)
+            self._on_refusal(False, seconds)
+            await caller.back_off(seconds, refusals, failure.is_rate_limit)
+            # Scorers that run side by side may have waited through the same seconds.
+            began, self._waited_until = max(began, self._waited_until), perf_counter()
+            self._began += self._waited_until - began
 
 
-def _backoff(tries: int, retry_after: float | None) -> float:
+def _backoff(refusals: int, retry_after: float | None) -> float:
     # Jitter keeps cases that were refused together from coming back together.
-    doubling = 2.0 ** min(tries - 1, 10)
+    doubling = 2.0 ** min(refusals - 1, 10)
     if retry_after is None:
         return min(_LONGEST_BACKOFF, _FIRST_BACKOFF * doubling) * _jitter(0.75, 1.25)
     # A short Retry-After that keeps proving wrong would use up every retry within one second.
     grown = min(max(retry_after, 0.02) * doubling, 1.0)
-    return max(retry_after, grown) * _jitter(1.0, 1.0 + 0.15 * min(tries, 5))
+    return max(retry_after, grown) * _jitter(1.0, 1.0 + 0.15 * min(refusals, 5))

@@ -1,60 +1,62 @@
-"""The two ways that a trial calls users' code. The trial itself is written once, for both."""
+"""How a trial calls users' code. A trial is written once, and runs with any kind of Caller."""
 
+import os
+import sys
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.errors import EvalsError
 
 T = TypeVar("T")
+# What users' code returned, or what it raised. Errors travel as values between tasks and
+# threads, because asyncio stops its loop at a SystemExit or a KeyboardInterrupt.
 Outcome: TypeAlias = tuple[Any, BaseException | None]
-_PLAIN = frozenset((str, bool, float, int, dict))
+# A part of a trial that may run beside other parts, with a Caller of its own.
+Branch: TypeAlias = Callable[["Caller"], Awaitable[None]]
+
+# A call that has not ended after this long is taken to be waiting for something.
+INSTANT_SECONDS = 0.01
+_NEVER_AWAITABLE = frozenset((str, bool, float, int, dict, type(None)))
 
 
 class CaseTimeout(EvalsError, TimeoutError):
-    pass
-
-
-def is_awaitable(value: Any) -> bool:
-    # Looking for an attribute that a type lacks is slow, and most values are plain.
-    return type(value) not in _PLAIN and hasattr(type(value), "__await__")
-
-
-async def settle(value: Any) -> Outcome:
-    """Await until there is a value. Errors are returned: asyncio mishandles SystemExit."""
-    try:
-        while is_awaitable(value):
-            value = await value
-    except BaseException as error:
-        return None, error
-    return value, None
-
-
-def unwrap(outcome: Outcome) -> Any:
-    value, error = outcome
-    if error is not None:
-        raise error
-    return value
+    """A trial has used up its time limit."""
 
 
 class Caller:
-    """Calls on the current thread, and blocks where it must wait. It never suspends."""
+    """Calls on the current thread, and blocks where it has to wait.
+
+    Its coroutines never suspend, so `run_to_end` can drive a trial without an event loop.
+    """
 
     async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
-        """What the function gives, awaited if need be."""
-        try:
-            value = function()
-        finally:
-            interrupts.raise_if_swallowed()
-        return _await_on_shared_loop(value) if is_awaitable(value) else value
+        """Return what the function gives, awaited if need be."""
+        value, error = outcome_of(function)
+        interrupts.raise_if_swallowed()
+        if is_awaitable(value):
+            # A sync eval that awaits nothing is spared the import of asyncio.
+            from pytest_evals.engine.threads import shared_loop
 
-    async def back_off(self, seconds: float, tries: int) -> None:
-        """Wait, after a call was refused for the `tries`-th time."""
+            value, error = shared_loop.run(outcome_of_awaiting(value))
+        return unwrap((value, error))
+
+    async def back_off(self, seconds: float, refusals: int, is_rate_limit: bool) -> None:
+        """Wait to try again a call that has been refused so many times."""
         time.sleep(seconds)
 
+    async def run_branches(self, branches: list[Branch], late: Callable[[], list[Branch]]) -> None:
+        """Run the branches. `late` gives further ones, to start if the first turns out to wait.
 
-def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+        This Caller has one thread, so it takes them in order and never asks for more.
+        """
+        for branch in branches:
+            await branch(self)
+
+
+def run_to_end(coroutine: Coroutine[object, None, T]) -> T:
     """Run a coroutine that never suspends, without an event loop."""
     try:
         coroutine.send(None)
@@ -64,13 +66,49 @@ def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A trial on the calling thread was suspended.")
 
 
-def _await_on_shared_loop(awaitable: Any) -> Any:
-    import asyncio
+def is_awaitable(value: object) -> bool:
+    # Looking for an attribute that a type lacks is slow, and most values are plain.
+    return type(value) not in _NEVER_AWAITABLE and hasattr(type(value), "__await__")
 
-    from pytest_evals.engine.threads import shared_loop
 
-    future = asyncio.run_coroutine_threadsafe(settle(awaitable), shared_loop.get())
+def outcome_of(function: Callable[[], Any]) -> Outcome:
+    process = os.getpid()
     try:
-        return unwrap(future.result())
-    finally:
-        future.cancel()
+        outcome: Outcome = function(), None
+    except BaseException as error:
+        outcome = None, error
+    if os.getpid() != process:
+        _end_forked_child(outcome[1])
+    return outcome
+
+
+async def outcome_of_awaiting(value: Any) -> Outcome:
+    """Await until there is a value that is not awaitable."""
+    process = os.getpid()
+    try:
+        while is_awaitable(value):
+            value = await value
+        outcome: Outcome = value, None
+    except BaseException as error:
+        outcome = None, error
+    if os.getpid() != process:
+        _end_forked_child(outcome[1])
+    return outcome
+
+
+def unwrap(outcome: Outcome) -> Any:
+    value, error = outcome
+    if error is not None:
+        raise error
+    return value
+
+
+def _end_forked_child(error: BaseException | None) -> NoReturn:
+    """A child that users' code forked has come back to us, and must not run the suite as well."""
+    status = error.code if isinstance(error, SystemExit) else error
+    if isinstance(status, BaseException):
+        sys.excepthook(type(status), status, status.__traceback__)
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status if isinstance(status, int) else int(status is not None))

@@ -4,87 +4,147 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeAlias
 
-from pytest_evals.engine.callers import Caller, CaseTimeout, Outcome, is_awaitable, settle, unwrap
+from pytest_evals.engine.callers import (
+    INSTANT_SECONDS,
+    Branch,
+    Caller,
+    CaseTimeout,
+    Outcome,
+    is_awaitable,
+    outcome_of,
+    outcome_of_awaiting,
+    unwrap,
+)
+from pytest_evals.engine.slots import Slots
 from pytest_evals.engine.threads import DaemonPool, leave_threads_behind
-from pytest_evals.engine.turns import Turns
+from pytest_evals.engine.throttle import Try
+
+# A call in a thread gives its outcome, and the time at which it ended.
+ThreadCall: TypeAlias = Future[tuple[Outcome, float]]
 
 # How long a cancelled call may take to unwind before it counts as having ignored that.
 _UNWIND_SECONDS = 1.0
 
 
 class LoopCaller(Caller):
-    """For one trial, which holds a turn. Async code runs on the loop, and sync code in threads.
+    """The Caller of one trial that holds a slot. Async code runs on the loop, sync code in threads.
 
-    Only time inside the trial's own calls counts against its limit, not time that the loop was
-    kept busy by others.
+    Only time inside the trial's own calls counts against its time limit. Time in which other trials
+    kept the loop busy does not. At the limit the call is cancelled, and if it ignores that,
+    `on_unresponsive` is called.
+
+    The scheduler reads these attributes to tell whether the loop is blocked:
+
+    - `deadline`: when the current call is due, if it has a time limit;
+    - `last_active`: when a call last began or ended, or None if none has begun;
+    - `branches`: the callers of the scorers that run beside this one's.
     """
 
-    # When the current call is due, for whoever watches for a blocked loop.
     deadline: float | None = None
-    # When a call last began or ended.
     last_active: float | None = None
-    # Called if the current call ignores being cancelled.
-    give_up: Callable[[], None]
-    _is_cancelled = False
+    branches: tuple["LoopCaller", ...] = ()
+    _was_cancelled = False
 
-    def __init__(self, turns: Turns, pool: DaemonPool, timeout: float | None) -> None:
-        self._turns = turns
+    def __init__(
+        self,
+        slots: Slots,
+        current_try: Try,
+        pool: DaemonPool,
+        seconds_left: float | None,
+        on_unresponsive: Callable[[], None],
+    ) -> None:
+        self._slots = slots
+        self._try = current_try
         self._pool = pool
-        self._try = turns.take()
-        self._left = self._left_before_call = timeout
-
-    async def back_off(self, seconds: float, tries: int) -> None:
-        self._left = self._left_before_call
-        self._try = await self._turns.again(self._try, seconds, tries)
+        self._seconds_left = self._seconds_left_before_call = seconds_left
+        self._on_unresponsive = on_unresponsive
 
     async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
         self.last_active = began = time.monotonic()
-        in_thread = None if is_async else self._pool.submit(_timed, function)
-        if self._left is None:
+        in_thread = None if is_async else self._pool.submit(_call_and_note_time, function)
+        if self._seconds_left is None:
             return unwrap(await _outcome(function, in_thread))
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task is not None
-        self.deadline = began + self._left
-        self._timer = loop.call_later(self._left, self._cancel, task, in_thread)
+        self.deadline = began + self._seconds_left
+        self._timer = loop.call_later(self._seconds_left, self._cancel, task, in_thread)
         try:
             outcome = await _outcome(function, in_thread)
         finally:
             self._timer.cancel()
             self.deadline, self.last_active = None, time.monotonic()
-        ended = _plain_return_time(in_thread) or self.last_active
-        self._left_before_call, self._left = self._left, self._left - (ended - began)
-        if self._is_cancelled or self._left < 0:
+        ended = _time_of_return(in_thread) or self.last_active
+        self._seconds_left_before_call = self._seconds_left
+        self._seconds_left -= ended - began
+        if self._was_cancelled or self._seconds_left < 0:
             leave_threads_behind()
             raise CaseTimeout
         return unwrap(outcome)
 
-    def _cancel(self, task: asyncio.Task[Any], in_thread: "Future[Any] | None") -> None:
-        if not _plain_return_time(in_thread):  # Else only the news of it is late.
-            self._is_cancelled = True
-            task.cancel()
-            self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self.give_up)
+    def _cancel(self, task: asyncio.Task[object], in_thread: ThreadCall | None) -> None:
+        # A thread may have returned in time, while the loop was too busy to notice.
+        if _time_of_return(in_thread):
+            return
+        self._was_cancelled = True
+        task.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self._on_unresponsive)
+
+    async def back_off(self, seconds: float, refusals: int, is_rate_limit: bool) -> None:
+        self._seconds_left = self._seconds_left_before_call
+        if is_rate_limit:
+            self._slots.throttle.refused(self._try, refusals)
+        self._try = await self._slots.wait_to_retry(seconds, refusals)
+
+    async def run_branches(self, branches: list[Branch], late: Callable[[], list[Branch]]) -> None:
+        """Run them side by side. Each has all of the time that the trial has left."""
+        first, *others = branches
+        tasks = [self._start_branch(branch) for branch in others]
+        timer = asyncio.get_running_loop().call_later(
+            INSTANT_SECONDS, lambda: tasks.extend(map(self._start_branch, late()))
+        )
+        try:
+            await first(self)
+            for task in tasks:
+                unwrap(await task)
+        finally:
+            timer.cancel()
+            for task in tasks:
+                task.cancel()
+
+    def _start_branch(self, branch: Branch) -> asyncio.Task[Outcome]:
+        caller = LoopCaller(
+            self._slots, self._try, self._pool, self._seconds_left, self._on_unresponsive
+        )
+        self.branches += (caller,)
+
+        async def run() -> Outcome:
+            return await outcome_of_awaiting(branch(caller))
+
+        return asyncio.create_task(run())
 
 
-async def _outcome(function: Callable[[], Any], in_thread: "Future[Any] | None") -> Outcome:
-    try:
-        (value, error), _ = await asyncio.wrap_future(in_thread) if in_thread else _timed(function)
-    except asyncio.CancelledError as cancelled:
-        return None, cancelled
-    return await settle(value) if is_awaitable(value) else (value, error)
+async def _outcome(function: Callable[[], Any], in_thread: ThreadCall | None) -> Outcome:
+    if in_thread is None:
+        value, error = outcome_of(function)
+    else:
+        try:
+            (value, error), _ = await asyncio.wrap_future(in_thread)
+        except asyncio.CancelledError as cancelled:
+            return None, cancelled
+    if is_awaitable(value):
+        return await outcome_of_awaiting(value)
+    return value, error
 
 
-def _timed(function: Callable[[], Any]) -> tuple[Outcome, float]:
-    try:
-        return (function(), None), time.monotonic()
-    except BaseException as error:
-        return (None, error), time.monotonic()
+def _call_and_note_time(function: Callable[[], Any]) -> tuple[Outcome, float]:
+    return outcome_of(function), time.monotonic()
 
 
-def _plain_return_time(in_thread: "Future[Any] | None") -> float | None:
-    """When a call in a thread ended, if it has, and left nothing to await."""
+def _time_of_return(in_thread: ThreadCall | None) -> float | None:
+    """When a call in a thread ended, if it has ended and left nothing to await."""
     if in_thread is None or not in_thread.done() or in_thread.cancelled():
         return None
     (value, _), ended = in_thread.result()
-    return None if is_awaitable(value) else float(ended)
+    return None if is_awaitable(value) else ended

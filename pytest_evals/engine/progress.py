@@ -3,16 +3,20 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TextIO
 
-from pytest_evals.store.records import CaseResult
+from pytest_evals.reports.text import printable
+from pytest_evals.store.node_ids import case_name
+from pytest_evals.store.records import CaseResult, EvalResult
 
 _TICK_SECONDS = 0.2
 _SYNC_SECONDS = 1.0
-# Without a terminal: a first line soon, then rarer ones, up to one in this many seconds.
+# Without a terminal, the first line comes soon, and the gaps then double up to a limit.
 _FIRST_LINE_SECONDS, _RAREST_LINE_SECONDS = 2.0, 30.0
+# A case is named once it has run this long, and twice as long as any that has finished.
+_OVERDUE_SECONDS = 3.0
 
 # The status sits on the line below the cursor, so pytest's own line can go on growing: make room
 # by scrolling, save the cursor, write below it without wrapping, and go back.
@@ -21,41 +25,71 @@ _ERASE_BELOW = "\x1b[J"
 
 
 class Tally:
-    def __init__(self, selected: int) -> None:
-        self.selected = selected
-        self.in_flight: set[tuple[str, str]] = set()
-        self.done = self.passed = self.skipped = self.reused = 0
+    """The counts behind the progress line. One thread may read them while another writes."""
 
-    def count(self, result: CaseResult, replacing: CaseResult | None) -> None:
-        self.in_flight.discard((result.eval, result.id))
-        self._add(result, 1)
+    def __init__(self, evals: Mapping[str, EvalResult]) -> None:
+        self._evals = evals
+        self.selected = sum(result.selected for result in evals.values())
+        self.done = self._passed = self._skipped = self._reused = 0
+        #: When each case in flight began, by its eval's key and its id, oldest first.
+        self.in_flight: dict[tuple[str, str], float] = {}
+        self._longest_seconds = 0.0
+
+    def start(self, key: str, case_id: str) -> None:
+        self.in_flight[key, case_id] = time.monotonic()
+
+    def finish(self, result: CaseResult, replacing: CaseResult | None) -> None:
+        self.in_flight.pop((result.eval, result.id), None)
+        self._longest_seconds = max(self._longest_seconds, result.duration)
+        self._count(result, 1)
         if replacing is not None:
-            self._add(replacing, -1)
+            self._count(replacing, -1)
 
-    def _add(self, case: CaseResult, step: int) -> None:
+    def _count(self, case: CaseResult, step: int) -> None:
         self.done += step
         if case.status == "passed":
-            self.passed += step
+            self._passed += step
         elif case.status == "skipped":
-            self.skipped += step
+            self._skipped += step
         if case.reused:
-            self.reused += step
+            self._reused += step
 
     def line(self, elapsed: float) -> str:
         parts = [f"evals: {self.done:,}/{self.selected:,} done"]
-        if counted := self.done - self.skipped:
-            parts.append(f"{self.passed * 100 // counted}% passed")
+        if counted := self.done - self._skipped:
+            parts.append(f"{self._passed * 100 // counted}% passed")
         parts.append(f"{len(self.in_flight):,} in flight")
-        if (timed := self.done - self.skipped - self.reused or self.done) > 0:
-            minutes, seconds = divmod(round((self.selected - self.done) * elapsed / timed), 60)
-            parts.append(f"about {minutes}:{seconds:02} left")
+        if overdue := self._overdue_case():
+            parts.append(overdue)
+        elif self.done:
+            # Skipped and reused cases took no time, so they say nothing about the pace.
+            timed = max(0, counted - self._reused) or self.done
+            parts.append(f"about {_clock((self.selected - self.done) * elapsed / timed)} left")
         return ", ".join(parts)
+
+    def _overdue_case(self) -> str | None:
+        in_flight = self.in_flight.copy()
+        if not in_flight:
+            return None
+        (key, case_id), began = next(iter(in_flight.items()))
+        seconds = time.monotonic() - began
+        if seconds < max(_OVERDUE_SECONDS, 2 * self._longest_seconds):
+            return None
+        result = self._evals[key]
+        name = printable(f"{result.name}::{case_name(case_id, result.variant)}")
+        return f"{name} has run for {_clock(seconds)}"
+
+
+def _clock(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
 
 
 class Progress:
     """A live line on a terminal, plain lines elsewhere, nothing without a stream.
 
-    Others who write to the same terminal do so inside `with progress:`.
+    Others who write to the same terminal do so inside `with progress:`. The thread also calls
+    `sync` about once a second while results arrive. With `mid_line`, the cursor may be in the middle
+    of someone else's line, as it is among pytest's dots.
     """
 
     def __init__(

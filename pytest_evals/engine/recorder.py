@@ -1,204 +1,205 @@
-"""The run as it happens: it takes results from any thread, journals them, and concludes."""
+"""The run as it happens: every result is journalled as it arrives, and the whole is then stored."""
 
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
+from msgspec import Struct
 
-from pytest_evals.analysis.compare import check_comparable, counterpart
+from pytest_evals.analysis.compare import check_comparable
 from pytest_evals.analysis.verdict import ExtraMetrics, conclude
-from pytest_evals.engine.earlier import check_rescorable, stored_durations
+from pytest_evals.engine.earlier import EarlierResults
+from pytest_evals.engine.events import (
+    CaseFinished,
+    CaseStarted,
+    Event,
+    InputsSeen,
+    OutputReady,
+    Stopped,
+    TrialFinished,
+)
+from pytest_evals.engine.hints import Hints
+from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.progress import Tally
-from pytest_evals.engine.resuming import Resumption, resumption
-from pytest_evals.engine.reuse import Briefing
+from pytest_evals.engine.reuse import EarlierWork
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import StoreError
 from pytest_evals.store.git import git_state
-from pytest_evals.store.journal import Line
-from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Run, Scope
+from pytest_evals.store.journal import Journal, Line
+from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Inputs, Run, Scope
 from pytest_evals.store.runs import Store
 from pytest_evals.values.secrets import Secrets
 from pytest_evals.values.snapshot import Snapshot
 
 
-class Selection(msgspec.Struct):
-    """An eval, and which of its cases this run is to run."""
+class Selection(Struct):
+    """An eval, and the ids of the cases that this run is to run."""
 
     result: EvalResult
     ids: list[str]
 
 
 class RunRecorder:
-    """Creating one checks everything that could stop the run, before any target is called."""
+    """Listens to a run's events, from any thread and any worker, and keeps what they bring.
 
-    def __init__(
-        self,
-        settings: RunSettings,
-        selections: Sequence[Selection],
-        secrets: Secrets,
-        *,
-        scope: Scope,
-        partial: bool = False,
-        chosen_by_outcome: bool = False,
-        on_store_error: Callable[[], None],
-    ) -> None:
-        self.store = Store(settings.eval_dir)
-        self.run = run = _new_run(settings, selections, secrets)
-        run.scope, run.partial, run.chosen_by_outcome = scope, partial, chosen_by_outcome
-        self.evals = {result.key: result for result in run.evals}
-        # Each case's latest result, by eval and id.
-        self.results: dict[str, dict[str, CaseResult]] = {key: {} for key in self.evals}
-        self._recorded: dict[str, dict[str, CaseResult]] = {key: {} for key in self.evals}
-        self.tally = Tally(sum(result.selected for result in run.evals))
+    There is one for each run, in the process that stores it. `begin` checks everything that could
+    stop the run, before any target is called, and opens the journal. From then on each output and
+    each result is appended to the journal before `watch` returns. `finish` works out the verdict,
+    and replaces the journal with the artifact.
+
+    Attributes:
+        on_stop: Passes an order to every process that runs trials. The client sets it.
+        run: The run so far. Its evals get their cases in `finish`.
+        results: Each case's latest result, by its eval's key and its id.
+        unfinished: In the same way, the records of each case that has no result yet: its outputs
+            that wait for scores, its finished trials, and what a resumed run had of it.
+        path: The journal, and in the end the artifact.
+    """
+
+    on_stop: Callable[[Stopped], None]
+    path: Path
+
+    def __init__(self, settings: RunSettings, secrets: Secrets, watcher: InputWatcher) -> None:
+        self.store = Store(settings.eval_dir, conclude)
+        self.run = _new_run(settings)
+        self._secrets = secrets
+        self.hints = Hints()
+        self._settings = settings
+        self._watcher = watcher
+        self._journal: Journal | None = None
+        self._is_open = True
+        # An import that happens under this lock is itself an event.
+        self._lock = threading.RLock()
+        watcher.report_to(self._saw, settings)
+
+    def _saw(self, inputs: Inputs) -> None:
+        self.watch(InputsSeen(inputs))
+
+    def begin(self, selections: Sequence[Selection], scope: Scope) -> None:
+        run, settings = self.run, self._settings
+        for selection in selections:
+            selection.result.selected = len(selection.ids)
+        run.evals, run.scope = [selection.result for selection in selections], scope
+        # Collection may have loaded further secrets, so the labels are masked only now.
+        stored = Snapshot(self._secrets).value
+        run.name, run.notes = stored(settings.name), stored(settings.notes)
+        run.tags = stored(settings.tags)
+        run.git = git_state(settings.root)
         self.baseline = self.store.load(settings.baseline) if settings.baseline else None
         if self.baseline:
             check_comparable(self.baseline, [(one.result, one.ids) for one in selections])
-        # By eval, results to resume and outputs to rescore.
-        self._resumed: dict[str, list[CaseResult]] = {}
-        self._outputs: dict[str, list[CaseResult]] = {}
-        rescored = self.store.load(settings.rescore) if settings.rescore else None
-        if settings.resume:
-            selected = {one.result.key: one.ids for one in selections}
-            self._take_over(resumption(self.store, run, selected, rescored))
-        elif rescored:
-            self._take_outputs(rescored)
-        self._durations: dict[str, dict[str, float]] = {}
-        self._lock = threading.Lock()
-        self._on_store_error = on_store_error
-        self._is_open = True
-        self._began = time.monotonic()
-        self._journal = self.store.begin(run)
-        self.path: Path = self.store.journal_path(run)
-        # Copied first, so that this run can be killed and resumed in its turn.
-        for cases in self._resumed.values():
-            for case in cases:
-                self.spare(case)
-
-    def _take_over(self, found: Resumption) -> None:
-        self.run.resumed_from, *self.run.also_resumed = found.uuids
-        self._resumed = found.stored
-        if found.outputs:
-            self._take_outputs(found.outputs)
-
-    def _take_outputs(self, earlier: Run) -> None:
-        check_rescorable(earlier, self.run.evals)
-        self.run.rescored_from = earlier.uuid
-        for key, result in self.evals.items():
-            if source := counterpart(earlier, result, self.run.evals):
-                self._outputs[key] = source.spare + source.cases
-                result.declaration.target = source.declaration.target
-
-    def briefing(self, key: str, ids: Sequence[str], *, ordered: bool) -> Briefing:
-        """For these cases. With `ordered` they will start in order, and need no durations."""
-        briefing = Briefing(resumed=_by_id(self._resumed.get(key), ids))
-        if self.run.rescored_from:
-            briefing.outputs = _by_id(self._outputs.get(key), ids)
-        result = self.evals[key]
-        if not ordered and result.selected * result.declaration.repeats > result.concurrency > 1:
-            if key not in self._durations:
-                self._durations[key] = stored_durations(self.store, key, result.selected)
-            known = self._durations[key]
-            briefing.durations = {case_id: known[case_id] for case_id in ids if case_id in known}
-        return briefing
-
-    def started(self, key: str, case_id: str) -> None:
-        self.tally.in_flight.add((key, case_id))
-
-    def finished(self, result: CaseResult) -> None:
+        selected = {one.result.key: one.ids for one in selections}
         with self._lock:
-            if self._is_open:
-                results = self.results[result.eval]
-                self.tally.count(result, replacing=results.get(result.id))
-                results[result.id] = result
-                self._append(Line(case=result))
+            self._earlier = EarlierResults(self.store, settings, run, selected, self._watcher)
+            self.evals = {result.key: result for result in run.evals}
+            self.results: dict[str, dict[str, CaseResult]] = {key: {} for key in self.evals}
+            self.unfinished = {result.key: _by_id(result.unfinished) for result in run.evals}
+            self.tally = Tally(self.evals)
+            self._began = time.monotonic()
+            self._journal = self.store.begin(run)
+            self.path = self._journal.path
 
-    def spare(self, result: CaseResult) -> None:
+    def earlier_work(self, key: str, *, may_reorder: bool) -> EarlierWork:
+        """What there is to reuse for an eval. With `may_reorder`, also its cases' durations."""
         with self._lock:
-            if self._is_open:
-                self.evals[result.eval].spare.append(result)
-                self._append(Line(spare=result))
+            work = EarlierWork(resumed=self.unfinished[key].copy())
+        if (outputs := self._earlier.outputs(key)) is not None:
+            work.outputs = _by_id(outputs)
+        if may_reorder and self.evals[key].concurrency > 1:
+            work.durations = self._earlier.durations(key)
+        return work
 
-    def _append(self, line: Line) -> None:
+    def watch(self, event: Event) -> None:
         try:
-            self._journal.append(line)
+            with self._lock:
+                if self._is_open and (line := self._take(event)) and self._journal:
+                    self._journal.append(line)
         except OSError as error:
             # Going on would pay for results that a crash could then lose.
-            self.note_problem(f"Cannot store results in {self.path.parent}: {error.strerror}.")
-            self._on_store_error()
+            problem = f"Cannot store results in {self.path.parent}: {error.strerror}."
+            self.stop(Stopped("new trials", problem=problem))
+
+    def _take(self, event: Event) -> Line | None:
+        """Note an event, and return what the journal is to keep of it."""
+        if isinstance(event, CaseStarted):
+            self.tally.start(event.eval, event.id)
+            return None
+        if isinstance(event, OutputReady | TrialFinished):
+            record = event.record
+            self.unfinished[record.eval].setdefault(record.id, []).append(record)
+            return Line(unfinished=record)
+        self.hints.watch(event)
+        if isinstance(event, CaseFinished):
+            result = event.result
+            results = self.results[result.eval]
+            self.tally.finish(result, replacing=results.get(result.id))
+            results[result.id] = result
+            if result.was_run:
+                self.unfinished[result.eval].pop(result.id, None)
+            return Line(case=result)
+        if isinstance(event, InputsSeen):
+            self.run.add_inputs(event.inputs)
+            return Line(inputs=event.inputs)
+        if isinstance(event, Stopped) and event.problem:
+            self.note_problem(event.problem)
+        return None
+
+    def stop(self, order: Stopped) -> None:
+        """Give an order that no runner's own policy could."""
+        self.watch(order)
+        self.on_stop(order)
 
     def sync(self) -> None:
         """Carry the journal through a power cut too."""
-        with suppress(OSError, ValueError):
-            self._journal.sync()
+        if self._journal:
+            with suppress(OSError, ValueError):
+                self._journal.sync()
 
     def note_problem(self, problem: str) -> None:
         if problem not in self.run.problems:
             self.run.problems.append(problem)
 
-    def seal(self) -> None:
-        """Take no more results."""
+    def close(self) -> None:
+        """Take no more events."""
+        self._watcher.stop()
         with self._lock:
             self._is_open = False
 
-    def record(self, result: CaseResult) -> None:
-        """Make a result part of the run. Under pytest it has passed through the hooks."""
-        self._recorded[result.eval][result.id] = result
-
-    def has_recorded(self, result: CaseResult) -> bool:
-        return self._recorded[result.eval].get(result.id) is result
-
-    def conclude(self, extra_metrics: ExtraMetrics | None = None) -> None:
+    def finish(self, extra_metrics: ExtraMetrics | None = None) -> None:
+        """Conclude the run and store it. If that fails, so does the run, and the journal stays."""
+        assert self._journal is not None
+        self.close()
         self.run.duration = time.monotonic() - self._began
         for key, result in self.evals.items():
-            result.cases = list(self._recorded[key].values())
-            if result.spare:
-                done = {case.id for case in self.results[key].values() if case.was_run}
-                result.spare = [case for case in result.spare if case.id not in done]
-                result.unreached = len({case.id for case in result.spare})
+            result.cases = list(self.results[key].values())
+            result.unfinished = [one for case in self.unfinished[key].values() for one in case]
         conclude(self.run, self.baseline, extra_metrics)
-
-    def save(self) -> None:
-        """Write the artifact. If that fails, the run fails, and `path` stays the journal's."""
         try:
             self.path = self.store.finish(self.run, self._journal)
         except StoreError as error:
-            self.fail(str(error))
-
-    def fail(self, problem: str) -> None:
-        """Fail a run that is concluded already."""
-        self.note_problem(problem)
-        conclude(self.run)
+            self.note_problem(str(error))
+            conclude(self.run)
 
 
-def _by_id(cases: list[CaseResult] | None, ids: Sequence[str]) -> dict[str, list[CaseResult]]:
+def _by_id(records: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
     found: dict[str, list[CaseResult]] = {}
-    wanted = set(ids if cases else ())
-    for case in cases or ():
-        if case.id in wanted:
-            found.setdefault(case.id, []).append(case)
+    for record in records:
+        found.setdefault(record.id, []).append(record)
     return found
 
 
-def _new_run(settings: RunSettings, selections: Sequence[Selection], secrets: Secrets) -> Run:
-    for selection in selections:
-        selection.result.selected = len(selection.ids)
-    stored = Snapshot(secrets).value
+def _new_run(settings: RunSettings) -> Run:
     return Run(
         format=FORMAT,
         uuid=str(uuid.uuid4()),
         status="incomplete",
         started=datetime.now(UTC).isoformat(timespec="microseconds"),
         gate=Gate(False, ["The run has not finished."]),
-        evals=[selection.result for selection in selections],
-        name=stored(settings.name),
-        tags=stored(settings.tags),
-        notes=stored(settings.notes),
-        git=git_state(settings.root),
+        evals=[],
         shard=settings.shard,
         min_pass_rate=settings.min_pass_rate,
         fail_on_regression=settings.fail_on_regression,

@@ -2,101 +2,118 @@
 
 from collections.abc import Iterable
 
-import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_evals.engine.work import Work, as_trial, without_output
-from pytest_evals.scoring.builtin import Scorer
+from pytest_evals.declare.rows import PlannedCase
+from pytest_evals.engine.jobs import CaseJob, EvalSetup, as_trial, without_output
+from pytest_evals.engine.stored_output import copy_output, why_not_scorable
 from pytest_evals.store.records import CaseResult, Trial
 from pytest_evals.values.snapshot import Snapshot
 
+_NO_OUTPUT = (
+    "The run being rescored has no output for this case: it is new, its input changed, "
+    "or it never finished. Run the target for it."
+)
 
-class Briefing(msgspec.Struct):
-    """What the run's recorder knows of an eval's cases, by case id."""
 
-    # From the runs being resumed; later records override earlier ones.
+class EarlierWork(Struct):
+    """What is known of one eval's cases before they run. Each dict is keyed by case id."""
+
+    #: Records to resume from. Later ones override earlier ones.
     resumed: dict[str, list[CaseResult]] = {}
-    # From the run being rescored. Unless this is None, no target is called.
+    #: The records of the run being rescored. Unless this is None, no target is called.
     outputs: dict[str, list[CaseResult]] | None = None
-    # Finished in this run by a worker that crashed before reporting them.
-    finished: dict[str, CaseResult] = {}
-    # In flight when a worker crashed. Run alone, they show which one was to blame.
-    suspects: list[str] = []
+    #: How long each case took in an earlier run.
     durations: dict[str, float] = {}
+    #: Results that a worker of this run finished, and did not report because it crashed.
+    unreported: dict[str, CaseResult] = {}
+    #: The cases that were in flight then. Running each alone shows which one caused the crash.
+    suspects: list[str] = []
 
 
-def assign(work: Work, briefing: Briefing) -> None:
-    """Fill in the trials that are done already, and list the others as still to do."""
-    repeats = range(work.plan.options.repeats)
-    if not briefing.resumed and briefing.outputs is None:
-        work.todo = [(index, None) for index in repeats]
-        return
-    earlier = briefing.resumed.get(work.case.id, ())
-    resumed = _by_trial(case for case in earlier if case.row_digest == work.case.row_digest)
-    if briefing.outputs is None:
-        for index in repeats:
-            _resume(work, index, resumed.get(index))
-        return
-    earlier = briefing.outputs.get(work.case.id, ())
-    outputs = _by_trial(case for case in earlier if _same_input(work, case))
-    if 0 in outputs and outputs[0].status == "skipped":
-        work.trials = [outputs[0] for _ in repeats]
-        return
-    for index in repeats:
-        if (begun := resumed.get(index)) and begun.errored_in != "target":
-            # Its scorers had only the stored output the first time, too.
-            _resume(work, index, begun, is_scorable=True)
-        else:
-            _rescore(work, index, outputs.get(index))
+def make_job(setup: EvalSetup, case: PlannedCase, earlier: EarlierWork) -> CaseJob:
+    """A job with the trials that are still to do. If there are none, it has its result already."""
+    job = CaseJob(setup, case)
+    job.expected_seconds = earlier.durations.get(case.id)
+    if unreported := earlier.unreported.get(case.id):
+        # The result of a case that killed its worker lacks the input and the reference.
+        job.finish(replace(job.as_result(unreported), trials=unreported.trials))
+        return job
+    numbers = range(setup.plan.options.repeats)
+    if case.id not in earlier.resumed and earlier.outputs is None:
+        job.todo = [(number, None) for number in numbers]
+        return job
+    records = earlier.resumed.get(case.id, ())
+    resumed = _by_trial(record for record in records if record.row_digest == case.row_digest)
+    if earlier.outputs is None:
+        for number in numbers:
+            _resume(job, number, resumed.get(number))
+    else:
+        records = earlier.outputs.get(case.id, ())
+        outputs = _by_trial(record for record in records if _has_same_input(job, record))
+        for number in numbers:
+            _rescore(job, number, outputs, resumed.get(number))
+    if not job.todo:
+        job.finish(job.combine_trials())
+    return job
 
 
-def _by_trial(cases: Iterable[CaseResult]) -> dict[int, Trial]:
-    return {trial.trial: as_trial(trial) for case in cases for trial in case.all_trials}
+def _by_trial(records: Iterable[CaseResult]) -> dict[int, Trial]:
+    return {trial.trial: as_trial(trial) for record in records for trial in record.all_trials}
 
 
-def _same_input(work: Work, stored: CaseResult) -> bool:
-    as_stored = Snapshot(work.secrets).value
-    given = as_stored(work.case.input)
+def _has_same_input(job: CaseJob, record: CaseResult) -> bool:
+    as_stored = Snapshot(job.setup.secrets).value
+    given = as_stored(job.case.input)
     # The earlier run may have masked less than this one does.
-    return bool(stored.input == given or as_stored(stored.input) == given)
+    return bool(record.input == given or as_stored(record.input) == given)
 
 
-def _resume(work: Work, index: int, stored: Trial | None, *, is_scorable: bool = False) -> None:
-    if stored and stored.status != "errored":
-        work.reuse(stored)
-    elif stored and (is_scorable or _can_finish_scoring(work, stored)):
-        work.todo.append((index, _unscored(stored) if work.plan.own_score else stored))
-    else:
-        work.todo.append((index, None))
-
-
-def _can_finish_scoring(work: Work, stored: Trial) -> bool:
-    """Whether the stored output scores as the real one would have."""
-    if stored.errored_in != "scorer" or stored.altered:
-        return False
-    if not stored.retyped:
-        return True
-    # Built-in scorers read a model or a dataclass as the dict that is stored; others may not.
-    left = [one for name, one in work.plan.options.scorers.items() if name not in stored.scores]
-    return not work.plan.own_score and all(isinstance(scorer, Scorer) for scorer in left)
-
-
-def _rescore(work: Work, index: int, stored: Trial | None) -> None:
+def _resume(job: CaseJob, number: int, stored: Trial | None) -> None:
+    """The target is called again unless the stored output can stand in for a new one."""
     if stored is None:
-        reason = (
-            "The run being rescored has no output for this case: it is new, its input changed, "
-            "or it never finished. Run the target for it."
-        )
-        work.trials.append(
-            without_output("errored", trial=index, error=reason, errored_in="target")
-        )
-    elif stored.latency is None or stored.errored_in in ("target", "fixture"):
-        work.reuse(stored)
+        job.todo.append((number, None))
+    elif stored.status != "errored":
+        job.reuse(stored)
     else:
-        work.todo.append((index, _unscored(stored)))
+        if job.plan.own_score:
+            stored = _without_scores(stored)
+        job.todo.append((number, None if _why_not_scorable(job, stored) else stored))
 
 
-def _unscored(stored: Trial) -> Trial:
+def _rescore(job: CaseJob, number: int, outputs: dict[int, Trial], begun: Trial | None) -> None:
+    """`begun` is this trial in an earlier attempt at the same rescore, which is being resumed."""
+    if 0 in outputs and outputs[0].status == "skipped":
+        job.trials.append(outputs[0])
+        return
+    if begun and begun.status != "errored":
+        job.reuse(begun)
+        return
+    stored = outputs.get(number)
+    if stored is None:
+        missing = without_output("errored", trial=number, error=_NO_OUTPUT, errored_in="target")
+        job.trials.append(missing)
+        return
+    if stored.latency is None or stored.errored_in in ("target", "fixture"):
+        job.reuse(stored)
+        return
+    keeps_scores = begun and begun.errored_in == "scorer" and not job.plan.own_score
+    stored = begun if begun and keeps_scores else _without_scores(stored)
+    if reason := _why_not_scorable(job, stored):
+        refused = replace(stored, status="errored", errored_in="scorer", error=reason, note=None)
+        copy_output(refused, stored, job.setup.secrets)
+        job.reuse(refused)
+    else:
+        job.todo.append((number, stored))
+
+
+def _why_not_scorable(job: CaseJob, stored: Trial) -> str | None:
+    left = [scorer for scorer in job.plan.scorers if scorer.name not in stored.scores]
+    return why_not_scorable(stored, job.plan, left, job.setup.has_case_fixtures)
+
+
+def _without_scores(stored: Trial) -> Trial:
     return replace(
         stored, scores={}, reasons={}, judge_replies=None, unreadable=(), judge_usage=None
     )

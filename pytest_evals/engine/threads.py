@@ -8,21 +8,27 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
+if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
+T = TypeVar("T")
+
 _HAND_BACK_SECONDS = 5.0
-_doomed: WeakSet[Any] = WeakSet()
+_children_to_kill: "WeakSet[BaseProcess]" = WeakSet()
 
 
 class DaemonPool(ThreadPoolExecutor):
-    """Starts a thread whenever none is idle, so a hung call takes nobody's place.
+    """Starts a thread whenever none is idle, so that a hung call delays no other.
 
-    asyncio insists on a ThreadPoolExecutor, whose own threads are joined at exit.
+    asyncio accepts only a ThreadPoolExecutor as a loop's default. This one replaces its threads,
+    which Python would wait for at exit, with daemon threads.
     """
 
     def __init__(self) -> None:
@@ -55,7 +61,8 @@ class DaemonPool(ThreadPoolExecutor):
                 settle = functools.partial(future.set_result, call())
             except BaseException as error:
                 settle = functools.partial(future.set_exception, error)
-        # Idle before the caller hears of it, so calls made one at a time share one thread.
+        # The thread counts as idle before the caller has its result, so that calls which are made
+        # one at a time all use the same thread.
         self._idle.append(None)
         if settle:
             settle()
@@ -65,9 +72,9 @@ class DaemonPool(ThreadPoolExecutor):
 
 
 def leave_threads_behind() -> None:
-    """A call was given up on. If it hangs in a thread or process of its own, exit must not wait.
+    """Keep the exit from waiting for a call that was given up on, and hangs in a thread or process.
 
-    Threads started from ours are daemons already; only concurrent.futures still joins them.
+    Threads that ours start are daemons already, so only concurrent.futures would wait for them.
     """
     joined_at_exit: Any = getattr(concurrent.futures.thread, "_threads_queues", {})
     with suppress(RuntimeError):  # Another thread is adding one.
@@ -76,13 +83,13 @@ def leave_threads_behind() -> None:
     if multiprocessing := sys.modules.get("multiprocessing"):
         # Unlike atexit, this runs before a process pool waits for its workers.
         at_exit: Any = getattr(threading, "_register_atexit", atexit.register)
-        for child in set(multiprocessing.active_children()).difference(_doomed):
-            _doomed.add(child)
+        for child in set(multiprocessing.active_children()).difference(_children_to_kill):
+            _children_to_kill.add(child)
             with suppress(RuntimeError):  # The exit has begun.
-                at_exit(_end, child)
+                at_exit(_kill, child)
 
 
-def _end(child: Any) -> None:
+def _kill(child: "BaseProcess") -> None:
     with suppress(ValueError):  # Its owner has closed it.
         child.kill()
 
@@ -114,14 +121,23 @@ class _SharedLoop:
             if self._loop is None:
                 self._loop = loop = asyncio.new_event_loop()
                 loop.set_default_executor(DaemonPool())
-                threading.Thread(target=_spin, args=[loop], name="evals-loop", daemon=True).start()
+                threading.Thread(target=_run_forever, args=[loop], name="evals-loop", daemon=True).start()
             return self._loop
 
+    def run(self, coroutine: Coroutine[object, None, T]) -> T:
+        """Run a coroutine on the loop, and wait for its result on this thread."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, self.get())
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
-def _spin(loop: asyncio.AbstractEventLoop) -> None:
+
+def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
     asyncio.set_event_loop(loop)
     while True:
-        # asyncio lets these two out of a user's own task; that task has the exception too.
+        # asyncio lets these two escape from a task that users' code started. Whoever awaits that
+        # task gets the exception as well, so the loop can go on.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
 

@@ -1,7 +1,5 @@
-"""One trial: call the target, score what it gave, decide. Every failure is recorded."""
+"""One trial: call the target, store its output, score it, and decide. Every failure is recorded."""
 
-from collections import deque
-from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
 from time import perf_counter
@@ -9,26 +7,28 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_evals.agents.failures import cause_of
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, plain_run, read_result
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.usage import total_usage
 from pytest_evals.datasets.case import Case
+from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.engine.attempts import Attempts
-from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
-from pytest_evals.engine.own_score import OwnScore
-from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
-from pytest_evals.engine.work import Work
+from pytest_evals.engine.callers import Caller, CaseTimeout
+from pytest_evals.engine.events import CallRefused, OutputReady
+from pytest_evals.engine.jobs import CaseJob
+from pytest_evals.engine.score_method import ScoreMethod
+from pytest_evals.engine.score_sheet import ScoreSheet
+from pytest_evals.engine.scorer_calls import ScorerCalls
+from pytest_evals.engine.stored_output import copy_output, restore_output, store_output
+from pytest_evals.engine.tracebacks import ends_the_run, is_skip, note_error
 from pytest_evals.errors import EvalsError
-from pytest_evals.scoring.bound import BoundScorer
-from pytest_evals.scoring.context import TrialContext
-from pytest_evals.scoring.score import Score, score_value
-from pytest_evals.store.records import CaseResult, Stage, Trial, Usage
+from pytest_evals.store.records import CaseResult, Stage, Trial
 from pytest_evals.values.copies import copy_data
 from pytest_evals.values.secrets import shortened
 from pytest_evals.values.snapshot import Snapshot
 
-_INSTANT_SECONDS = 0.001
+_NOT_SCORED = "The run ended before this output was scored."
 
 
 class _NeedsFreshFixtures(Exception):
@@ -36,238 +36,175 @@ class _NeedsFreshFixtures(Exception):
 
 
 class TrialRun:
-    """With `stored`, that trial's output is scored again, and its `scores` are kept."""
+    """A job's next trial, from its start to its record.
 
-    # If so, the record is no result: the trial starts over once it has fresh fixtures.
-    was_refused = False
+    `run` is one coroutine, which reaches users' code only through a `Caller`. So the same steps
+    serve a serial eval on the main thread and a concurrent one on an event loop:
+
+    1. Call the target, again after each refusal. If `stored` is set, take its output instead.
+    2. Publish the output, so that it is on disk before anything else can go wrong.
+    3. Call the scorers that have given no score yet. Their results go on a `ScoreSheet`.
+    4. Decide whether the trial passes.
+
+    Attributes:
+        stored: An earlier run's trial, whose output is to be scored and whose scores are kept.
+        record: The case's result as if this were its only trial. It is errored until decided.
+    """
+
     _stage: Stage = "target"
-    # The target's, until it has returned.
+    # What the target has done so far in its current try. It is dropped once the target returns.
     _recording: Recording | None = None
-    _judging: Recording | None = None
-    # The tokens that users' own judges gave with their scores.
-    _own_judges: tuple[Usage | None, ...] = ()
-    # The built-in judges whose replies came with a score.
-    _noted_judges: tuple[str | None, ...] = ()
+    _sheet: ScoreSheet | None = None
+    _instance: EvalMethods | None = None
+    _has_called_target = False
 
-    def __init__(self, work: Work, index: int, stored: Trial | None) -> None:
-        self.work = work
-        self.plan = work.plan
-        self.stored = stored
-        self.record = work.blank("errored")
-        self.record.trial = index
+    def __init__(self, job: CaseJob) -> None:
+        self.job = job
+        self._plan = job.plan
+        self._secrets = job.setup.secrets
+        number, self.stored = job.start_trial()
+        self.record = job.blank_record("errored")
+        self.record.trial = number
 
-    async def run(self, caller: Caller) -> CaseResult:
-        """The case's result, as if this were its only trial."""
-        record = self.record
-        self._attempts = attempts = Attempts(caller, self.plan.options.retries, self.work.refusals)
+    async def run(self, caller: Caller) -> CaseResult | None:
+        """Return the record, or None if the trial has to start again with fresh fixtures."""
+        self._attempts = attempts = Attempts(self._plan.options.retries, self._publish_refusal)
+        attempts.retries = self.job.refusals
         try:
-            self._freshen()
-            output, run = self._restore(self.stored) if self.stored else await self._predict()
-            self._stage = "scorer"
-            # A judge's own steps are no part of the case's trace.
-            with Recording() as self._judging:
-                if self.plan.own_score:
-                    await self._call_score(output, run)
-                else:
-                    await self._call_scorers(run)
-            if record.error is None:
+            if self.stored:
+                output, run = self._restore(self.stored)
+            else:
+                try_target = partial(self._try_target, caller)
+                output, run = await attempts.run(try_target, caller, self.job.refusals)
+                self._publish_unfinished()
+            await self._score(output, run, caller)
+            if self.record.error is None:
                 self._decide()
         except _NeedsFreshFixtures:
-            self.was_refused = True
+            self.job.refusals = attempts.retries
+            return None
         except BaseException as error:
-            self._end_with(error)
-        if (judging := self._judging) is not None:
-            self._count_judges(judging)
-            if judging.verdicts:
-                self._note_inner_judges(judging.verdicts.copy())
-        record.duration += attempts.elapsed()
-        record.retries = attempts.retries
+            if ends_the_run(error):
+                raise
+            self._note_failure(self.record, error)
+        self._note_time(self.record)
+        return self.record
+
+    def deliver(self, record: CaseResult | None) -> None:
+        """Hand to the job what `run` returned."""
+        if record is None:
+            self.job.put_back(self.record.trial, None)
+        else:
+            self.job.finish_trial(record)
+
+    def timed_out_record(self, why: str) -> CaseResult:
+        """A record for a trial that is out of time but still running, and so may change its own."""
+        record = deepcopy(self.record)
+        if self._sheet:
+            self._sheet.write_to(record)
+        self._note_failure(record, CaseTimeout(why))
+        self._note_time(record)
         return record
 
-    def given_up(self, why: str) -> CaseResult:
-        """The record of a trial that is out of time yet still running, and so may change."""
-        self._end_with(CaseTimeout(why))
-        return replace(deepcopy(self.record), duration=self._attempts.elapsed())
+    async def _try_target(self, caller: Caller) -> tuple[Any, AgentRun]:
+        """Return what `score()` is to get, and the run that scorers are to get."""
+        if self._has_called_target:
+            if self.job.setup.has_case_fixtures:
+                raise _NeedsFreshFixtures
+            self.record = replace(self.job.blank_record("errored"), trial=self.record.trial)
+        self._has_called_target = True
+        self._make_instance()
+        began = perf_counter()
+        with Recording() as self._recording:
+            output = await caller.call(self._call_target, self._plan.is_async)
+        self.record.latency = perf_counter() - began
+        return self._read(output, self._recording)
 
-    def _end_with(self, error: BaseException) -> None:
-        if ends_the_run(error):
-            raise error
-        recording = self._recording
-        if recording and (recording.steps or recording.usage):
-            self._keep(AgentRun(None, steps=recording.steps, usage=recording.usage), True)
-        if not is_skip(error):
-            self._note_error(error)
-        elif self.record.error is None:
-            self.record.status, self.record.note = "undecided", self._text(str(error))
+    def _make_instance(self) -> None:
+        if self._plan.needs_instance:
+            self._instance = self._plan.instance(self.record.trial, self.job.setup.instance)
 
-    def _freshen(self) -> None:
-        if self.plan.own_predict or self.plan.own_score or self.plan.own_decide:
-            self._eval = self.plan.instance(self.record.trial, self.work.prepared)
-        if self._recording:
-            self._recording.clear()
+    def _call_target(self) -> Any:
+        if self._instance is None or not self._plan.own_predict:
+            return self._plan.call_target(self._fresh_case())
+        fixtures = self._fixtures(self._plan.predict_fixtures)
+        return self._instance.predict(self._fresh_case(), **fixtures)
 
-    def _renew(self) -> None:
-        if self.work.fixtures_serve_one_try:
-            raise _NeedsFreshFixtures
-        self._freshen()
-
-    async def _predict(self) -> tuple[Any, AgentRun]:
-        with Recording() as recording:
-            self._recording = recording
-            output = await self._attempts.call(self._call_target, self.plan.is_async, self._renew)
-        self.record.latency = self._attempts.elapsed()
+    def _read(self, output: Any, recording: Recording) -> tuple[Any, AgentRun]:
+        """Make one run of what the target returned and recorded, and put that in the record."""
         try:
             read = read_result(output)
         except UnreadableResult:
-            if not self.plan.own_score:
+            # An overridden score() may know how to read what we cannot.
+            if not self._plan.own_score:
                 raise
             read = None
         returned = read or plain_run(output)
-        run, self._recording = recording.merged(returned, output), None
-        is_agent_run = read is not None or run is not returned
-        self._keep(run, is_agent_run)
+        run = recording.merged(returned, output)
+        self._recording = None
         if isinstance(output, str):
             output = run.output  # Any reasoning block has gone to the trace.
         elif isinstance(output, AgentRun):
             output = returned
-        self.record.bare_answer = is_agent_run and output is run.output
-        if self.plan.own_score and output is not run and output is not run.output:
-            self.record.retyped = True  # score() gets the SDK's own result, which is not stored.
+        self._store(self.record, run, output, is_agent_run=read is not None or run is not returned)
         if run.error:
-            raise EvalsError(f"The agent reported an error: {run.error}")
+            raise EvalsError(f"The agent reported an error: {run.error}") from cause_of(run.error)
         return output, run
 
-    def _call_target(self) -> Any:
-        if self.plan.own_predict:
-            fixtures = self._fixtures(self.plan.predict_fixtures)
-            return self._eval.predict(self._fresh_case(), **fixtures)
-        return self.plan.call_target(self._fresh_case())
-
-    def _keep(self, run: AgentRun, is_agent_run: bool) -> None:
-        record, secrets = self.record, self.work.secrets
-        secrets.refresh_if_stale()
-        snapshot = Snapshot(secrets)
-        record.output = snapshot.value(run.output)
-        changes = snapshot.changes
-        if is_agent_run:
-            # An unknown object in a tool's result does not keep the answer from being rescored.
-            steps = Snapshot(secrets)
-            record.trace = steps.steps(run.steps)
-            record.tools_used = steps.whole(run.tools_used)
-            record.agent_run, record.usage = True, run.usage
-            changes |= steps.changes & {"cut", "masked"}
-        if changes:
-            record.retyped = "retyped" in changes
-            record.altered = tuple(sorted(changes - {"retyped"}))
-        if record.usage:
-            record.cost_usd = self.work.cost(record.usage)
+    def _store(self, record: CaseResult, run: AgentRun, output: Any, *, is_agent_run: bool) -> None:
+        instance = self._instance if self._plan.own_predict else None
+        store_output(
+            record, run, output, self._secrets, is_agent_run=is_agent_run, instance=instance
+        )
+        record.cost_usd = self._plan.cost(record.usage)
 
     def _restore(self, stored: Trial) -> tuple[Any, AgentRun]:
+        self._make_instance()
         record = self.record
-        answer, steps = copy_data(stored.output), copy_data(stored.trace)
-        run = AgentRun.exactly(answer, stored.tools_used, steps, stored.usage)
-        self._keep(run, stored.agent_run)
-        record.reused, record.retyped, record.altered = True, stored.retyped, stored.altered
+        copy_output(record, stored, self._secrets)
+        record.reused, record.cost_usd = True, self._plan.cost(stored.usage)
         record.latency, record.duration = stored.latency, stored.latency or 0.0
         record.scores, record.reasons = dict(stored.scores), dict(stored.reasons)
         record.judge_replies, record.unreadable = stored.judge_replies, stored.unreadable
-        record.judge_usage, record.bare_answer = stored.judge_usage, stored.bare_answer
-        if stored.altered:
-            self._stage = "scorer"
-            raise EvalsError(
-                f"The stored output was {' and '.join(stored.altered)}, so it cannot be scored "
-                "again. Run the target for this case."
-            )
-        return run if stored.agent_run and not stored.bare_answer else run.output, run
+        record.judge_usage = stored.judge_usage
+        return restore_output(stored)
 
-    def _fresh_case(self) -> Case:
-        """Nothing that a target does to its input may reach a retry, a scorer or another trial."""
-        return Case(copy_data(self.work.case.row))
+    def _publish_unfinished(self) -> None:
+        """Publish the trial as it would stand if the run were killed now."""
+        record = replace(self.record, errored_in="scorer", error=_NOT_SCORED)
+        if self._sheet:
+            self._sheet.write_to(record)
+        self.job.setup.publish(OutputReady(record))
 
-    async def _call_scorers(self, run: AgentRun) -> None:
-        case = self._fresh_case()
-        given, expected = self.plan.input_and_reference(case)
-        arguments = (TrialContext(run, expected, given, case),)
-        todo = deque(one for one in self.plan.scorers if one.name not in self.record.scores)
-        values: dict[str, Any] = {}
-        while todo:
-            try:
-                if todo[0].quick:
-                    value = todo[0].call(*arguments)
-                else:
-                    call = partial(_call_in_a_row, todo, arguments, values)
-                    value = await self._attempts.call(call, todo[0].is_async)
-                values[todo.popleft().name] = value
-            except (Exception, SystemExit) as error:
-                if ends_the_run(error) or is_skip(error) or isinstance(error, CaseTimeout):
-                    raise
-                self._note_error(error, todo.popleft().name)
-            finally:
-                self._note_scores(values.copy())
-                values.clear()
+    def _publish_refusal(self, is_key_or_quota: bool, wait: float) -> None:
+        refusal = CallRefused(self._plan.key, self.record.id, self._stage, is_key_or_quota, wait)
+        self.job.setup.publish(refusal)
 
-    async def _call_score(self, output: Any, run: AgentRun) -> None:
-        own = OwnScore(self.plan, self._eval, output, run)
-        call = partial(own.call, self._fresh_case(), self._fixtures(self.plan.score_fixtures))
+    async def _score(self, output: Any, run: AgentRun, caller: Caller) -> None:
+        self._stage = "scorer"
+        plan, is_concurrent = self._plan, self.job.setup.is_concurrent
+        context = plan.context(self._fresh_case(), run)
+        self._sheet = sheet = ScoreSheet(plan.scorer_names, self._secrets)
         try:
-            await self._attempts.call(call, self.plan.score_is_async)
+            # A judge's steps go to a recording of their own, as they are no part of the trace.
+            with sheet.recording:
+                if self._instance is not None and plan.own_score:
+                    fixtures = self._fixtures(plan.score_fixtures)
+                    method = ScoreMethod(plan, self._instance, context, sheet, is_concurrent)
+                    await method.call(output, fixtures, self._attempts, caller)
+                else:
+                    scorers = [one for one in plan.scorers if one.name not in self.record.scores]
+                    calls = ScorerCalls(context, sheet, self._attempts, self._publish_unfinished)
+                    await calls.call(scorers, caller, is_concurrent)
         finally:
-            self._note_scores({self._text(str(name)): value for name, value in own.values.items()})
-            for name, error in own.errors.copy().items():
-                self._note_error(error, str(name))
-
-    def _note_scores(self, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            try:
-                self._note_score(name, value)
-            except Exception as error:
-                self._note_error(error, name)
-
-    def _note_score(self, name: str, value: Any) -> None:
-        record = self.record
-        record.scores[name] = score_value(value)
-        if not isinstance(value, Score):
-            return
-        if value.reason:
-            record.reasons[name] = self._text(value.reason)
-        self._note_reply(name, value)
-        if (value.usage or value.reply is not None) and not value.is_counted:
-            self._own_judges += (value.usage,)
-
-    def _note_reply(self, name: str, score: Score) -> None:
-        record = self.record
-        self._noted_judges += (score.judge,)
-        if score.reply is not None:
-            record.judge_replies = {**(record.judge_replies or {}), name: self._text(score.reply)}
-        if score.unreadable:
-            record.unreadable += (name,)
-
-    def _note_inner_judges(self, verdicts: list[Score]) -> None:
-        """Keep the replies of judges whose scores the user's code turned into plain numbers.
-
-        The gate could not tell otherwise that such a judge is down. If the code asked a judge
-        again, one reply that could be read is enough.
-        """
-        best = {score.judge: score for score in verdicts}
-        best |= {score.judge: score for score in verdicts if not score.unreadable}
-        for judge, score in best.items():
-            if judge not in self._noted_judges:
-                self._note_reply(self._text(str(judge)), score)
-
-    def _count_judges(self, judging: Recording) -> None:
-        """One call of unknown size makes the total unknown."""
-        spent = judging.judged.copy()
-        if (recorded := judging.usage) or self._own_judges:
-            spent.append(total_usage(self._own_judges) or recorded)
-        if spent:
-            if (stored := self.stored) and (stored.judge_usage or stored.judge_replies):
-                spent.append(stored.judge_usage)
-            self.record.judge_usage = total_usage(spent)
+            self._sheet = None
+            error = sheet.write_to(self.record)
+            self.job.exception = self.job.exception or error
 
     def _decide(self) -> None:
         record = self.record
-        decide = self._eval.decide if self.plan.own_decide else self.plan.decide
-        verdict = decide(record.scores.copy())
+        decider = self._plan if self._instance is None else self._instance
+        verdict = decider.decide(record.scores.copy())
         if verdict is None:
             record.status, record.note = "undecided", "decide() gave no verdict"
         elif verdict in (True, False):
@@ -277,36 +214,28 @@ class TrialRun:
                 f"decide() returned {shortened(repr(verdict), 80)}; return True, False or None."
             )
 
-    def _fixtures(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: self.work.fixtures[name] for name in names}
-
-    def _note_error(self, error: BaseException, scorer: str | None = None) -> None:
+    def _note_failure(self, record: CaseResult, error: BaseException) -> None:
+        recording = self._recording
+        if recording and (recording.steps or recording.usage):
+            so_far = AgentRun(None, steps=recording.steps, usage=recording.usage)
+            self._store(record, so_far, so_far, is_agent_run=True)
+        if is_skip(error):
+            if record.error is None:
+                record.status, record.note = "undecided", Snapshot(self._secrets).text(str(error))
+            return
         if isinstance(error, CaseTimeout):
-            when = f"after {self.work.timeout:g} s in the {self._stage}{error}"
+            when = f"after {self.job.setup.timeout:g} s in the {self._stage}{error}"
             error = CaseTimeout(f"Timeout: the case timed out {when}.")
-        self.work.secrets.refresh()
-        text = format_error(error)
-        if scorer is not None:
-            separator = " " if isinstance(error, EvalsError) else "\n"
-            text = f"Scorer {scorer!r}:{separator}{text}"
-        record = self.record
-        record.error = self._text(text if record.error is None else f"{record.error}\n\n{text}")
-        record.status, record.errored_in = "errored", self._stage
-        self.work.exception = self.work.exception or error
+        note_error(record, error, self._stage, self._secrets)
+        self.job.exception = self.job.exception or error
 
-    def _text(self, text: str) -> str:
-        return Snapshot(self.work.secrets).text(text)
+    def _note_time(self, record: CaseResult) -> None:
+        record.duration += self._attempts.elapsed()
+        record.retries = self._attempts.retries
 
+    def _fresh_case(self) -> Case:
+        """Nothing that a target does to its input may reach a retry, a scorer or another trial."""
+        return Case(copy_data(self.job.case.row))
 
-def _call_in_a_row(
-    todo: deque[BoundScorer], arguments: tuple[Any, ...], values: dict[str, Any]
-) -> Any:
-    """Call the first scorer, and sync ones after it while they are instant: a trip to a thread
-    costs far more than they do. The last one called is left in `todo`, and its value returned."""
-    while True:
-        began = perf_counter()
-        value = todo[0].call(*arguments)
-        is_last = len(todo) == 1 or todo[0].is_async or todo[1].is_async or is_awaitable(value)
-        if is_last or perf_counter() - began > _INSTANT_SECONDS:
-            return value
-        values[todo.popleft().name] = value
+    def _fixtures(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: self.job.setup.fixtures[name] for name in names}

@@ -8,12 +8,14 @@ from typing import Any
 
 import pytest
 
-from pytest_evals.engine.work import Work, current_work
+from pytest_evals.engine.jobs import CaseJob, current_job
 
 
 class OutputRouter:
-    """pytest swaps `sys.stdout` at each phase of each item, and log handlers keep the stream they
-    were given. So it is the streams' `write` that is replaced, not the streams.
+    """Sends what a trial prints or logs to its own job, whichever item pytest is running.
+
+    pytest swaps `sys.stdout` at each phase of each item, and log handlers keep the stream that they
+    were given. So this replaces the streams' `write` methods, and leaves the streams in place.
     """
 
     def __init__(self, config: pytest.Config) -> None:
@@ -22,14 +24,17 @@ class OutputRouter:
         self._is_installed = False
         self._live_log: logging.Handler | None = None
 
-    def show_live_log(self, work: Work) -> None:
+    def add_to_report(self, job: CaseJob, item: pytest.Item) -> None:
+        """pytest has reached the job's item, so this is the time to show what it wrote."""
         if self._live_log:
-            for record in work.logged or ():
+            for record in job.logged or ():
                 self._live_log.handle(record)
+        for stream, texts in (job.printed or {}).items():
+            item.add_report_section("call", stream, "".join(texts))
 
-    def capture(self, work: Work) -> None:
-        """Call this while pytest is capturing."""
-        work.printed = {}
+    def capture(self, job: CaseJob) -> None:
+        """Keep this job's output with it. Call this while pytest is capturing."""
+        job.printed = {}
         if not self._is_installed:
             self._is_installed = True
             self._route_streams()
@@ -63,22 +68,22 @@ class OutputRouter:
         self._undo.callback(logging.getLogger().removeHandler, handler)
         for theirs in (plugin.report_handler, plugin.caplog_handler):
             theirs.addFilter(lambda record: _printed() is None)
-        # To show a record it suspends capture, which only pytest's own thread may do.
+        # The live log suspends capture to show a record, which only pytest's own thread may do.
         self._live_log = plugin.log_cli_handler
         plugin.log_cli_handler.addFilter(_hold_back)
 
 
 def _printed() -> dict[str, list[str]] | None:
-    work = current_work.get()
-    return None if work is None else work.printed
+    job = current_job.get()
+    return None if job is None else job.printed
 
 
 def _hold_back(record: logging.LogRecord) -> bool:
-    work = current_work.get()
-    if work is None or work.printed is None:
+    job = current_job.get()
+    if job is None or job.printed is None:
         return True
-    work.logged = work.logged or []
-    work.logged.append(record)
+    job.logged = job.logged or []
+    job.logged.append(record)
     return False
 
 

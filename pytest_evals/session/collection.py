@@ -3,11 +3,11 @@
 from collections.abc import Generator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.meta import is_abstract
 from pytest_evals.declare.plan import Plan, make_plans
 from pytest_evals.engine.recorder import Selection
@@ -15,28 +15,26 @@ from pytest_evals.engine.settings import in_shard
 from pytest_evals.reports.text import printable
 from pytest_evals.session.flags import Flags
 from pytest_evals.session.module_clashes import ModuleClashes
-from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile, is_eval_file
-from pytest_evals.session.protocol import Listing, Manifest
+from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile, RunsItems, is_eval_file
+from pytest_evals.session.messages import Listing, Manifest
 from pytest_evals.session.scope import ScopeRecorder
 from pytest_evals.store.git import relative_name
 from pytest_evals.values.secrets import Secrets
 
-if TYPE_CHECKING:
-    from pytest_evals.session.running import CaseRunner
-
 
 class Collection:
-    runner: "CaseRunner"
+    """Turns Eval classes into pytest's nodes, and lists what was selected in a `Manifest`."""
+
+    item_runner: RunsItems
 
     def __init__(self, config: pytest.Config, flags: Flags, secrets: Secrets) -> None:
         self.scope = ScopeRecorder(config, flags.settings.root)
         self.clashes = ModuleClashes(config)
-        self.rescoring = bool(flags.settings.rescore)
         self._config = config
         self._flags = flags
         self._secrets = secrets
         # Each Eval class, and the node id under which it was first seen.
-        self._found: dict[type[Eval], str] = {}
+        self._found: dict[type[EvalMethods], str] = {}
         self._plans: dict[str, list[Plan]] = {}
         # Evals that lost cases to --eval-shard: a shard lists them even if it has none.
         self._sharded: set[str] = set()
@@ -68,17 +66,18 @@ class Collection:
         self, collector: pytest.Module | pytest.Class, name: str, obj: Any
     ) -> list[EvalClass] | None:
         # Not isinstance(), which would wake lazy proxies among a module's globals.
-        if not (issubclass(type(obj), type) and issubclass(obj, Eval)):
+        if not (issubclass(type(obj), type) and issubclass(obj, EvalMethods)):
             return None
         # A class made by a function belongs to the file that gives it a name.
         is_imported = obj.__module__ != collector.module.__name__
         if is_abstract(obj) or (is_imported and "<locals>" not in obj.__qualname__):
             return []
         node = EvalClass.from_parent(collector, name=name)
-        node.collection = self
+        node.plans_of, node.item_runner = self._plans_of, self.item_runner
+        node.is_rescored = bool(self._flags.settings.rescore)
         return [node] if self._found.setdefault(obj, node.nodeid) == node.nodeid else []
 
-    def plans_of(self, node: EvalClass) -> list[Plan]:
+    def _plans_of(self, node: EvalClass) -> list[Plan]:
         # pytest collects a class once for each argument that names it.
         if node.nodeid not in self._plans:
             root = self._flags.settings.root
@@ -116,7 +115,7 @@ class Collection:
             elif item.nodeid not in seen:  # Named twice, a case is still paid for once.
                 seen.add(item.nodeid)
                 kept.append(item)
-        # Shuffled together, variants would run at once, each with the whole concurrency.
+        # If a plugin has shuffled the variants together, no case could run ahead of the next.
         siblings = groupby(kept, key=lambda item: item.parent)
         items[:] = [item for _, group in siblings for item in sorted(group, key=_variant_number)]
         if elsewhere:
@@ -152,7 +151,7 @@ class Collection:
         return [relative_name(path, self._config.rootpath) for path in paths]
 
     def _listing(self, plan: Plan, items: list[CaseItem]) -> Listing:
-        if items and self.runner.why_serial(items[0]):
+        if items and items[0].parent.why_serial:
             plan.result.concurrency = 1
         return Listing(
             Selection(plan.result, [item.case.id for item in items]),

@@ -1,26 +1,36 @@
 """Recording the run, and turning its gate into pytest's exit code."""
 
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pytest
 from msgspec.structs import replace
 
+from pytest_evals.engine.events import CaseFinished, Stopped
+from pytest_evals.engine.jobs import captured_text
 from pytest_evals.engine.recorder import RunRecorder
-from pytest_evals.engine.reuse import Briefing
+from pytest_evals.engine.reuse import EarlierWork
+from pytest_evals.engine.stopping import INTERRUPTED
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import EvalsError
 from pytest_evals.report import Report
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import Flags, only_looks
+from pytest_evals.session.hooks import CaseHooks
+from pytest_evals.session.messages import (
+    AskEarlierWork,
+    Assignment,
+    Manifest,
+    ModuleClash,
+    Note,
+    Notice,
+)
 from pytest_evals.session.outputs import Outputs
-from pytest_evals.session.protocol import Crew, Manifest, Share
 from pytest_evals.session.signals import interrupt_on_sigterm
 from pytest_evals.store.records import CaseResult, EvalResult
 from pytest_evals.values.secrets import Secrets
 
-_CAPTURED_CHARACTERS = 10_000
 _NOTHING_FOUND = (
     "--evals found no Eval class. It looks in test files, in files named on the command line, and "
     "in files that match the ini option eval_files (now: {}), under the paths given or else "
@@ -29,8 +39,26 @@ _NOTHING_FOUND = (
 
 
 class Controller:
-    crew: Crew
-    recorder: RunRecorder
+    """Ties a `RunRecorder` to a pytest session, in the process that the user started.
+
+    It begins the run when collection is over, and passes every event to the recorder. When pytest
+    has run the last item, it stores the run and lets the gate decide the exit code. In a serial run
+    it is also the `Coordinator` of the process's own `ItemRunner`.
+
+    Attributes:
+        has_run: Whether a run has begun. None does if no eval is selected and no gate is stated.
+        cases: Each selected case's eval key and id, by its node id.
+        reported: The cases whose outcome pytest has reported.
+        other_failures: How many reports failed for reasons that are not the gate's to judge.
+        notes: Lines for the summary, in order and each once.
+        late_errors: What went wrong after the verdict.
+        on_begin, on_end, while_printing: The terminal sets these, for its progress line.
+        wake_main_thread: Under xdist, has the main thread make a call. A serial run's main thread
+            calls `on_result` by itself.
+    """
+
+    on_result: Callable[[], None] | None = None
+    wake_main_thread: Callable[[Callable[[], None]], None] | None = None
 
     def __init__(
         self,
@@ -39,27 +67,27 @@ class Controller:
         outputs: Outputs,
         secrets: Secrets,
         collection: Collection,
+        recorder: RunRecorder,
     ) -> None:
-        self._config = config
-        self._flags = flags
-        self._secrets = secrets
-        self._collection = collection
-        self._only_looks = only_looks(config)
-        self._outputs = outputs
-        self.has_run = self._is_over = False
-        # The eval's key and the case's id, by node id.
+        self.recorder = recorder
+        self.has_run = False
         self.cases: dict[str, tuple[str, str]] = {}
-        self._ids: dict[str, list[str]] = {}
-        self._item_order: dict[pytest.Item, int] = {}
-        # Failed reports that are the gate's to judge.
-        self.judged_by_gate = 0
+        self.reported: set[tuple[str, str]] = set()
         self.other_failures = 0
         self.notes: dict[str, None] = {}
-        self.idle_seconds: defaultdict[str, float] = defaultdict(float)
-        # What went wrong after the verdict.
         self.late_errors: list[str] = []
         self.on_begin: Callable[[], None] = lambda: None
         self.on_end: Callable[[], None] = lambda: None
+        self.while_printing: AbstractContextManager[None] = nullcontext()
+        self._config = config
+        self._flags = flags
+        self._outputs = outputs
+        self._secrets = secrets
+        self._collection = collection
+        self._only_looks = only_looks(config)
+        self._is_over = False
+        self._item_order: dict[pytest.Item, int] = {}
+        self._failures_left_to_gate = 0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -100,26 +128,21 @@ class Controller:
         }
         try:
             self._outputs.clear_all(datasets)
-            self.recorder = RunRecorder(
-                settings,
-                selections,
-                self._secrets,
-                scope=manifest.scope,
-                partial=manifest.partial,
-                chosen_by_outcome=manifest.chosen_by_outcome,
-                on_store_error=lambda: self.crew.stop("results cannot be stored"),
-            )
+            run = self.recorder.run
+            run.partial, run.chosen_by_outcome = manifest.partial, manifest.chosen_by_outcome
+            self.recorder.begin(selections, manifest.scope)
         except EvalsError as error:
             raise pytest.UsageError(self._secrets.mask(str(error))) from None
         self.has_run = True
-        self._scores_are_heard = bool(self._config.hook.pytest_evals_score.get_hookimpls())
+        self._hooks = CaseHooks(self._config)
+        if self._hooks.are_implemented:
+            self.on_result = self._announce_queued
         if not selections and (manifest.found or not may_be_excused):
             self.recorder.note_problem("A gate is stated, but no case was selected.")
         if broken:
             self.recorder.note_problem("Collection failed, so evals may be missing.")
         for listing in manifest.listings:
             key, ids = listing.selection.result.key, listing.selection.ids
-            self._ids[key] = ids
             self.cases.update(zip(listing.node_ids, ((key, one) for one in ids), strict=True))
         self.on_begin()
 
@@ -127,38 +150,39 @@ class Controller:
     def stopped_by(self) -> object:
         return self._session.shouldfail
 
-    def started(self, key: str, case_id: str) -> None:
-        self.recorder.started(key, case_id)
+    def notify(self, notice: Notice) -> None:
+        if isinstance(notice, Note):
+            self.notes[notice.text] = None
+        elif isinstance(notice, ModuleClash):
+            self.recorder.run.has_module_clash = True
+            self.recorder.note_problem(notice.text)
+        else:
+            self.recorder.watch(notice)
+            if self.on_result and isinstance(notice, CaseFinished):
+                self._announce_early(notice.result)
 
-    def finished(self, result: CaseResult) -> None:
-        self.recorder.finished(result)
+    def _announce_early(self, result: CaseResult) -> None:
+        # A case that runs at its own item is announced with its report, which has what it printed.
+        if self.recorder.evals[result.eval].concurrency > 1:
+            self._hooks.queue(result)
+            if self.wake_main_thread:
+                self.wake_main_thread(self._announce_queued)
 
-    def spare(self, result: CaseResult) -> None:
-        self.recorder.spare(result)
+    def _announce_queued(self) -> None:
+        with self.while_printing:
+            self._hooks.announce_queued()
 
-    def share(self) -> Share:
-        return Share()
+    def assignment(self) -> Assignment:
+        return Assignment()
 
-    def briefing(self, key: str, *, ordered: bool) -> Briefing:
-        return self.recorder.briefing(key, self._ids[key], ordered=ordered)
+    def earlier_work(self, question: AskEarlierWork) -> list[EarlierWork]:
+        may_reorder = question.may_reorder
+        return [self.recorder.earlier_work(key, may_reorder=may_reorder) for key in question.evals]
 
     def upcoming(self, item: pytest.Item) -> Iterator[pytest.Item]:
         items = self._session.items
         self._item_order = self._item_order or {one: index for index, one in enumerate(items)}
         return map(items.__getitem__, range(self._item_order.get(item, len(items)) + 1, len(items)))
-
-    def note(self, text: str) -> None:
-        self.notes[text] = None
-
-    def problem(self, text: str) -> None:
-        if self.has_run:
-            self.recorder.note_problem(text)
-
-    def idled(self, key: str, seconds: float) -> None:
-        self.idle_seconds[key] += seconds
-
-    def tell_others(self, order: str, *arguments: str) -> None:
-        """A serial run has no others."""
 
     def result_of(self, node_id: str) -> CaseResult | None:
         key, case_id = self.cases.get(node_id, ("", ""))
@@ -173,9 +197,9 @@ class Controller:
             result = self.result_of(report.nodeid)
             if result is not None:
                 if report.sections and result.status != "passed":
-                    text = "\n".join(f"{name}:\n{body.rstrip()}" for name, body in report.sections)
-                    result.captured = text[-_CAPTURED_CHARACTERS:]
-                self._announce(result)
+                    result.captured = captured_text(report.sections)
+                self.reported.add(self.cases[report.nodeid])
+                self._hooks.announce(result)
 
     def _count_failure(self, report: pytest.TestReport) -> None:
         result = self.result_of(report.nodeid)
@@ -188,24 +212,11 @@ class Controller:
         elif not report.failed:
             return
         elif hasattr(report, "eval_status"):
-            self.judged_by_gate += 1
+            self._failures_left_to_gate += 1
         else:
             self.other_failures += 1
         if self._session.shouldfail:
-            self.crew.stop(str(self._session.shouldfail))
-
-    def _announce(self, result: CaseResult) -> None:
-        if not self.recorder.has_recorded(result):
-            hook = self._config.hook
-            try:
-                for name, value in result.scores.items() if self._scores_are_heard else ():
-                    hook.pytest_evals_score(result=result, name=name, value=value)
-            finally:
-                hook.pytest_evals_case_finished(result=result)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_evals_case_finished(self, result: CaseResult) -> None:
-        self.recorder.record(result)
+            self.recorder.stop(Stopped("new trials"))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -216,20 +227,17 @@ class Controller:
         except (session.Failed, session.Interrupted):
             raise
         except BaseException as error:
-            is_interrupt = isinstance(error, KeyboardInterrupt | pytest.exit.Exception)
-            self._abort("The run was interrupted." if is_interrupt else "pytest failed internally.")
+            if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
+                self.recorder.stop(INTERRUPTED)
+            else:
+                self.recorder.stop(Stopped("everything", problem="pytest failed internally."))
             raise
-        # Adjusting the count, not the exit code, leaves every other cause of failure in force.
+        # Adjusting the count, and not the exit code, leaves every other cause of failure in force.
         if self._finish():
-            session.testsfailed -= self.judged_by_gate
+            session.testsfailed -= self._failures_left_to_gate
         elif self.has_run:
             session.testsfailed = max(1, session.testsfailed)
         return outcome
-
-    def _abort(self, problem: str) -> None:
-        self.crew.halt()
-        if self.has_run:
-            self.recorder.note_problem(problem)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -255,17 +263,18 @@ class Controller:
         recorder = self.recorder
         # A target may import its modules only when it is called.
         for _, message in self._collection.clashes.find():
-            recorder.note_problem(message)
-        recorder.seal()
+            self.notify(ModuleClash(message))
+        recorder.close()
         self.on_end()
         for results in recorder.results.values():
             for result in results.values():
                 try:
-                    self._announce(result)
+                    self._hooks.announce(result)
                 except Exception as error:
                     recorder.note_problem(f"A hook raised {type(error).__name__}.")
         has_metrics = self._config.hook.pytest_evals_metrics.get_hookimpls()
-        recorder.conclude(self._users_metrics if has_metrics else None)
+        recorder.finish(self._users_metrics if has_metrics else None)
+        self.late_errors += self._outputs.write(recorder)
         try:
             self._config.hook.pytest_evals_run_finished(run=recorder.run)
         except Exception as error:
@@ -276,8 +285,3 @@ class Controller:
         report = Report(replace(self.recorder.run, evals=[result]))
         added = self._config.hook.pytest_evals_metrics(report=report)
         return {name: value for metrics in reversed(added) for name, value in metrics.items()}
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_evals_run_finished(self) -> None:
-        self.recorder.save()
-        self.late_errors += self._outputs.write(self.recorder)

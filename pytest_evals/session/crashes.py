@@ -1,15 +1,23 @@
 """Finding the case that killed a worker. xdist blames the item that happened to be waiting."""
 
-from typing import Any
+import pytest
+from msgspec.structs import replace
 
-from pytest_evals.engine.reuse import Briefing
-from pytest_evals.engine.work import as_fields, without_output
+from pytest_evals.engine.events import CaseFinished
+from pytest_evals.engine.jobs import as_fields, without_output
+from pytest_evals.engine.reuse import EarlierWork
 from pytest_evals.session.controller import Controller
-from pytest_evals.session.protocol import Manifest
+from pytest_evals.session.messages import Manifest
 from pytest_evals.store.records import CaseResult, Stage
 
 
 class Crashes:
+    """A case that was alone in flight when its worker died is errored.
+
+    If there were several, they become suspects. The worker that gets them next runs each alone, so
+    a second crash has only one case to blame.
+    """
+
     manifest: Manifest
 
     def __init__(self, controller: Controller) -> None:
@@ -19,40 +27,45 @@ class Crashes:
         self._was_in_a_case = False
 
     def blame(self, in_flight: set[tuple[str, str]], worker: str) -> None:
-        """A case that was alone in flight is guilty. Several are suspects, to be run alone."""
         self._has_crashed, self._was_in_a_case = True, bool(in_flight)
-        self._controller.recorder.tally.in_flight -= in_flight
+        for case in in_flight:
+            self._controller.recorder.tally.in_flight.pop(case, None)
         if len(in_flight) == 1:
+            ((key, case_id),) = in_flight
             message = f"Worker {worker} crashed while it ran this case, and no other."
-            self._convict(*next(iter(in_flight)), message, "target")
+            self._record_error(key, case_id, message, "target")
         else:
             self._suspects |= in_flight
 
-    def deserves_another_turn(self, node_id: str, report: Any) -> bool:
+    def should_run_again(self, node_id: str, report: pytest.TestReport) -> bool:
         """Whether the item that xdist blames should run again, to report its own result."""
         controller = self._controller
-        if node_id not in controller.cases:
+        case = controller.cases.get(node_id)
+        if case is None or case in controller.reported:
             return False
-        result = controller.result_of(node_id)
-        if result and controller.recorder.has_recorded(result):
-            return False
-        if result or self._was_in_a_case:
+        if controller.result_of(node_id) or self._was_in_a_case:
             return True
-        self._convict(*controller.cases[node_id], str(report.longrepr), "fixture")
+        self._record_error(*case, str(report.longrepr), "fixture")
         return False
 
-    def add_to(self, briefing: Briefing, key: str) -> None:
-        if self._has_crashed:
-            recorder = self._controller.recorder
-            results = list(recorder.results[key].values())
-            briefing.finished = {one.id: one for one in results if not recorder.has_recorded(one)}
-            briefing.suspects = [case_id for of, case_id in list(self._suspects) if of == key]
+    def add_to(self, earlier: EarlierWork, key: str) -> None:
+        if not self._has_crashed:
+            return
+        results = self._controller.recorder.results[key].copy()
+        reported = self._controller.reported
+        earlier.unreported = {id: results[id] for id in results if (key, id) not in reported}
+        earlier.suspects = [case_id for owner, case_id in self._suspects.copy() if owner == key]
 
-    def _convict(self, key: str, case_id: str, message: str, stage: Stage) -> None:
-        """The worker that next takes the case fills in its input and reference."""
-        listing = next(one for one in self.manifest.listings if one.selection.result.key == key)
-        self._controller.finished(
-            CaseResult(
+    def _record_error(self, key: str, case_id: str, message: str, stage: Stage) -> None:
+        recorder = self._controller.recorder
+        stored = recorder.unfinished[key].get(case_id)
+        if stored and stored[-1].errored_in == "scorer":
+            # The worker died in a scorer, and the output is paid for.
+            result = replace(stored[-1], error=message)
+        else:
+            # The worker that takes the case next fills in its input and reference.
+            listing = next(one for one in self.manifest.listings if one.selection.result.key == key)
+            result = CaseResult(
                 **as_fields(without_output("errored", error=message, errored_in=stage)),
                 id=case_id,
                 input=None,
@@ -60,4 +73,4 @@ class Crashes:
                 eval=key,
                 position=listing.positions[listing.selection.ids.index(case_id)],
             )
-        )
+        self._controller.notify(CaseFinished(result))

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 from _pytest.fixtures import TopRequest
@@ -12,17 +12,24 @@ from _pytest.fixtures import TopRequest
 from pytest_evals.declare.plan import Plan
 from pytest_evals.errors import DeclarationError
 
-if TYPE_CHECKING:
-    from pytest_evals.session.nodes import CaseItem, EvalClass
-
 _USE_VARIANTS = "Evals are not parametrised: use Meta.variants, or a subclass for each value."
 _ONE_BACKEND = 'Define a fixture of that name that returns "asyncio".'
 
 
 class Fixtures:
-    def __init__(self, node: "EvalClass", plan: Plan, *, rescoring: bool) -> None:
+    """Which fixtures an Eval class uses, and setting them up for one of its items.
+
+    Attributes:
+        info: pytest's description of them, as a test function has one.
+        per_case: The name of a function-scoped fixture among them, if there is one.
+        is_autouse: Whether that fixture applies without having been asked for.
+        loop: The event loop of the async fixtures that were last set up, to which they are bound.
+    """
+
+    def __init__(self, node: pytest.Class, plan: Plan, *, rescoring: bool) -> None:
         if node.get_closest_marker("parametrize"):
             raise DeclarationError(f"It is marked with parametrize. {_USE_VARIANTS}")
+        self._node = node
         asked = {name for mark in node.iter_markers("usefixtures") for name in mark.args}
         names = plan.fixtures(rescoring=rescoring)
         asked |= set(names)
@@ -46,11 +53,11 @@ class Fixtures:
         per_case.sort(key=lambda name: name not in asked)
         self.per_case: str | None = per_case[0] if per_case else None
         self.is_autouse = self.per_case not in asked
-        # The event loop of the async fixtures that were last set up, to which they are bound.
         self.loop: Any = None
+        # Without a function-scoped fixture, the first item's values serve the whole class.
         self._live: dict[str, Any] | None = None
 
-    def _resolve(self, node: "EvalClass", names: tuple[str, ...], only: set[str] | None) -> Any:
+    def _resolve(self, node: pytest.Class, names: tuple[str, ...], only: set[str] | None) -> Any:
         """With `only`, other function-scoped autouse fixtures are left out."""
         self.info = info = _fixture_info(node, names)
         if only is not None:
@@ -64,7 +71,7 @@ class Fixtures:
         definitions = self.info.name2fixturedefs.get(name)
         return bool(definitions and definitions[-1].scope != "function")
 
-    def set_up(self, item: "CaseItem") -> None:
+    def set_up(self, item: pytest.Item) -> None:
         """Leave the fixtures' values in `item.funcargs`."""
         attributes = vars(item)
         if self._live is not None:
@@ -100,15 +107,37 @@ class Fixtures:
                 return request.getfixturevalue(f"_{scope}_scoped_runner").get_loop()
         return None
 
+    def are_live_under(self, current: "Fixtures") -> bool:
+        """Whether pytest would go from the current class to this one with the same fixtures live."""
+        theirs = current.info.name2fixturedefs
+        for name in self.info.names_closure:
+            if name != "request" and name not in current.info.names_closure:
+                return False
+            if self.info.name2fixturedefs.get(name) != theirs.get(name):
+                return False
+        if self.per_case:
+            return False
+        before, after = set(current._node.listchain()), set(self._node.listchain())
+        # Each node has its own teardown among its finalizers. Any other belongs to a fixture.
+        finalizers = self._node.session._setupstate.stack
+        if any(len(finalizers[node][0]) > 1 for node in before - after):
+            return False
+        # A package runs the `setup_module` of its `__init__.py` by itself, and not as a fixture.
+        return not any(map(_has_package_setup, after - before))
+
     def release(self) -> None:
         self._live = None
+
+
+def _has_package_setup(node: object) -> bool:
+    return isinstance(node, pytest.Package) and (node.path / "__init__.py").stat().st_size > 0
 
 
 def _is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
-def _fixture_info(node: "EvalClass", names: tuple[str, ...]) -> Any:
+def _fixture_info(node: pytest.Class, names: tuple[str, ...]) -> Any:
     def wants_them() -> None: ...
 
     parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]

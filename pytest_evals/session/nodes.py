@@ -1,24 +1,30 @@
 """The collection tree: an eval file, its Eval classes, and one item for each case."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pytest
 
-from pytest_evals.declare.eval import Eval
+from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
+from pytest_evals.engine.jobs import CaseJob
 from pytest_evals.engine.tracebacks import format_error
 from pytest_evals.errors import DeclarationError
 from pytest_evals.session.fixtures import Fixtures
+from pytest_evals.session.flags import is_debugging
 from pytest_evals.store.node_ids import case_name
 from pytest_evals.store.records import CaseResult
 
-if TYPE_CHECKING:
-    from pytest_evals.engine.work import Work
-    from pytest_evals.session.collection import Collection
+
+class RunsItems(Protocol):
+    """What an item hands its phases to. `ItemRunner` implements it."""
+
+    def set_up(self, item: "CaseItem") -> None: ...
+    def run(self, item: "CaseItem") -> None: ...
+    def describe_failure(self, item: "CaseItem", error: BaseException) -> object: ...
 
 
 def is_eval_file(config: pytest.Config, path: Path) -> bool:
@@ -26,6 +32,8 @@ def is_eval_file(config: pytest.Config, path: Path) -> bool:
 
 
 class EvalFile(pytest.Module):
+    """A file that matches the ini option `eval_files`."""
+
     # In a file that pytest would not have looked at, `test_set()` is a dataset, not a test.
     holds_tests = False
 
@@ -37,24 +45,29 @@ class EvalFile(pytest.Module):
 
 
 class EvalClass(pytest.Class):
-    collection: "Collection"
+    """An Eval class. It yields an item for each case of each variant."""
+
+    # The `Collection` that makes the node sets these three.
+    plans_of: Callable[["EvalClass"], list[Plan]]
+    item_runner: RunsItems
+    is_rescored: bool
     fixtures: Fixtures
     # pytest builds a hook proxy on each use. Once every conftest.py is loaded, one will do.
     settled_hooks: Any = None
 
     def collect(self) -> Iterable[pytest.Item]:
         self.add_marker("evals")
-        plans = self.collection.plans_of(self)
+        plans = self.plans_of(self)
         self.case_keywords = dict(self.keywords)
         self._register_fixture_methods(plans[0].cls)
-        self.fixtures = Fixtures(self, plans[0], rescoring=self.collection.rescoring)
+        self.fixtures = Fixtures(self, plans[0], rescoring=self.is_rescored)
         return [
             CaseItem.from_parent(self, plan=plan, case=case)
             for plan in plans
             for case in plan.cases
         ]
 
-    def _register_fixture_methods(self, cls: type[Eval]) -> None:
+    def _register_fixture_methods(self, cls: type[EvalMethods]) -> None:
         # pytest passes over a class that has a constructor.
         self.obj = type(cls.__name__, (cls,), {"__init__": object.__init__, "__test__": True})
         self._class = cls
@@ -63,7 +76,7 @@ class EvalClass(pytest.Class):
         finally:
             self.obj = cls
 
-    def newinstance(self) -> Eval:
+    def newinstance(self) -> EvalMethods:
         return self._class()
 
     def istestfunction(self, obj: object, name: str) -> bool:
@@ -81,6 +94,24 @@ class EvalClass(pytest.Class):
         self.fixtures.release()
 
     @cached_property
+    def why_serial(self) -> str | None:
+        """Why its cases cannot overlap, whatever its concurrency; None if they can."""
+        name = self.fixtures.per_case
+        if is_debugging(self.config):
+            return "the debugger is on"
+        if name and self.fixtures.is_autouse:
+            return (
+                f"the autouse fixture {name!r} is function-scoped. Set "
+                "Meta.autouse = False to leave such fixtures out"
+            )
+        if name:
+            return (
+                f"it asks for the function-scoped fixture {name!r}. Give that a wider "
+                "scope (Meta.autouse = False leaves out only autouse fixtures)"
+            )
+        return None
+
+    @cached_property
     def place(self) -> tuple[str, int]:
         """The file, as reports name it, and the line."""
         line = getattr(self.obj, "__firstlineno__", None)
@@ -95,13 +126,17 @@ def _line_of_class(source: bytes, name: str) -> int:
 
 
 class CaseItem(pytest.Item):
-    """It looks enough like a test method for fixtures and plugins to treat it as one."""
+    """One case of one eval or variant.
+
+    It looks enough like a test method for fixtures and plugins to treat it as one.
+    """
 
     parent: EvalClass
     originalname = "case"
     # Set once the engine has the case, and dropped when pytest has its report.
-    work: "Work | None" = None
-    was_queued = False
+    job: CaseJob | None = None
+    # Whether the lookahead has reached it. An item that may be skipped gets no job even so.
+    was_looked_at = False
     # Kept for a plugin that runs the item again, which then gets the same outcome.
     result: CaseResult | None = None
     # With function-scoped fixtures, each try is a round of set-up, call and teardown.
@@ -120,14 +155,14 @@ class CaseItem(pytest.Item):
         self.case = case
 
     def setup(self) -> None:
-        self.parent.collection.runner.set_up(self)
+        self.parent.item_runner.set_up(self)
 
     def runtest(self) -> None:
         __tracebackhide__ = True
-        self.parent.collection.runner.run(self)
+        self.parent.item_runner.run(self)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        return self.parent.collection.runner.describe_failure(self, excinfo.value)
+        return self.parent.item_runner.describe_failure(self, excinfo.value)
 
     # Called for a fixture's error. pytest's own form is slow, and shows arguments such as keys.
     _repr_failure_py = repr_failure
@@ -156,11 +191,11 @@ class CaseItem(pytest.Item):
         return self.parent.module
 
     @property
-    def cls(self) -> type[Eval]:
+    def cls(self) -> type[EvalMethods]:
         return self.plan.cls
 
     @cached_property
-    def instance(self) -> Eval:
+    def instance(self) -> EvalMethods:
         return self.plan.instance()
 
     @property

@@ -8,13 +8,14 @@ from typing import Any, TextIO
 
 import pytest
 
-from pytest_evals.engine.launcher import concurrency_hint
 from pytest_evals.engine.progress import Progress
 from pytest_evals.reports.text import printable
 from pytest_evals.session.controller import Controller
 
 
 class Terminal:
+    """Adds the progress line and the summary to pytest's terminal output."""
+
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller
@@ -29,7 +30,8 @@ class Terminal:
         self._controller.on_end = progress.close
         config.add_cleanup(progress.close)
         if progress.is_live:
-            config.pluginmanager.register(_TakingTurns(config, progress), "evals-progress")
+            self._controller.while_printing = progress
+            config.pluginmanager.register(_ProgressEraser(config, progress), "evals-progress")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: Any) -> tuple[str, str, str] | None:
@@ -50,11 +52,7 @@ class Terminal:
 
         controller, recorder = self._controller, self._controller.recorder
         terminal.write_sep("=", "evals")
-        hints = [
-            concurrency_hint(recorder.evals[key], seconds)
-            for key, seconds in controller.idle_seconds.items()
-        ]
-        for note in filter(None, (*controller.notes, *hints)):
+        for note in (*controller.notes, *recorder.hints.lines(recorder.run)):
             terminal.write_line(printable(note), yellow=True)
         here = self._config.invocation_params.dir
         path = recorder.path
@@ -79,7 +77,7 @@ class Terminal:
             terminal.write_line(printable(error), red=True)
 
 
-class _TakingTurns:
+class _ProgressEraser:
     """Clears the live line before pytest writes."""
 
     def __init__(self, config: pytest.Config, progress: Progress) -> None:

@@ -1,118 +1,147 @@
-"""An xdist worker's line to the controller.
-
-Results travel on a channel of their own, as JSON. Test reports leave in item order, so a result
-on its report would be held back, and could be lost, behind one hung case.
-"""
+"""An xdist worker's line to the controller."""
 
 import _thread
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from queue import SimpleQueue
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 import pytest
 
-from pytest_evals.engine.reuse import Briefing
+from pytest_evals.engine.events import Stopped
+from pytest_evals.engine.reuse import EarlierWork
+from pytest_evals.engine.stopping import INTERRUPTED
 from pytest_evals.session.collection import Collection
-from pytest_evals.session.protocol import CHANNEL, Share
-from pytest_evals.session.running import CaseRunner
+from pytest_evals.session.item_runner import ItemRunner
+from pytest_evals.session.messages import (
+    CHANNEL,
+    AskAssignment,
+    AskEarlierWork,
+    AskToRun,
+    Assignment,
+    ModuleClash,
+    Reply,
+    ToController,
+    ToWorker,
+    WorkerCrashed,
+)
+from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.xdist_internals import queued_indices, serialise_sends
-from pytest_evals.store.records import CaseResult
+
+T = TypeVar("T")
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(ToWorker).decode
 
 
 class ControllerLink:
-    runner: CaseRunner
+    """The `Coordinator` of a worker. It turns each call into a message to the controller.
+
+    Messages travel as JSON, on an execnet channel of their own. pytest's reports leave in item
+    order, so a result that rode on one would be held back, and could be lost, behind a hung case.
+    """
+
+    item_runner: ItemRunner
+    # Users' hooks are called in the controller.
+    on_result: Callable[[], None] | None = None
 
     def __init__(self, config: pytest.Config, collection: Collection) -> None:
         self._config = config
         self._collection = collection
         self._channel = config.workerinput[CHANNEL]  # type: ignore[attr-defined]
-        self._replies: SimpleQueue[bytes | None] = SimpleQueue()
-        self._is_halted = False
+        # None among the replies means that no more will come.
+        self._replies: SimpleQueue[Reply | None] = SimpleQueue()
+        self._has_given_up = False
+        self._has_exclusive_evals = False
+        self._admitted_to: AskToRun | None = None
         serialise_sends(self._channel.gateway)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        self._channel.setcallback(self._receive, endmarker=("halt",))
+        self._channel.setcallback(self._receive, endmarker=_encode(INTERRUPTED))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._send("manifest", msgspec.json.encode(self._collection.manifest(session.items)))
+        self._has_exclusive_evals = any(map(_exclusive_eval_of, session.items))
+        self.notify(self._collection.manifest(session.items))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._has_exclusive_evals:
+            question = AskToRun(_exclusive_eval_of(item))
+            if question != self._admitted_to:
+                self._ask(question, bool)
+                self._admitted_to = question
+        return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self) -> None:
-        self._is_halted = True
+        self._has_given_up = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         # A target may import its modules only when it is called.
         for _, message in self._collection.clashes.find():
-            self._send("problem", message)
+            self.notify(ModuleClash(message))
 
-    def _receive(self, message: tuple[Any, ...]) -> None:
-        """Runs on execnet's receiving thread."""
-        order, *arguments = message
-        if order == "reply":
-            self._replies.put(*arguments)
-        elif order == "halt":
-            self._halt()
-        else:
-            getattr(self.runner, order)(*arguments)
-
-    def _halt(self) -> None:
-        """The controller was interrupted or has died, so nothing more could be stored."""
-        if self._is_halted:
-            return
-        self._is_halted = True
-        self._session.shouldstop = self._session.shouldstop or "the controller has stopped"
-        self._replies.put(None)
-        if self.runner.is_in_sync_call:
-            _interrupt_main_thread()
-        self.runner.halt()
-
-    def _send(self, *message: object) -> None:
+    def notify(self, notice: ToController) -> None:
         try:
-            self._channel.send(message)
+            self._channel.send(_encode(notice))
         except OSError:
-            self._halt()
+            self._give_up()
 
-    def _ask(self, *question: object) -> bytes:
-        self._send(*question)
-        if (reply := self._replies.get()) is None:
-            raise KeyboardInterrupt
-        return reply
+    def assignment(self) -> Assignment:
+        return self._ask(AskAssignment(), Assignment)
 
-    def started(self, key: str, case_id: str) -> None:
-        self._send("started", key, case_id)
-
-    def finished(self, result: CaseResult) -> None:
-        self._send("finished", msgspec.json.encode(result))
-
-    def spare(self, result: CaseResult) -> None:
-        self._send("spare", msgspec.json.encode(result))
-
-    def share(self) -> Share:
-        return msgspec.json.decode(self._ask("share"), type=Share)
-
-    def briefing(self, key: str, *, ordered: bool) -> Briefing:
-        return msgspec.json.decode(self._ask("briefing", key, ordered), type=Briefing)
+    def earlier_work(self, question: AskEarlierWork) -> list[EarlierWork]:
+        return self._ask(question, list[EarlierWork])
 
     def upcoming(self, item: pytest.Item) -> Iterator[pytest.Item]:
         # Messages are handled in order, so after a reply the queue has all that was sent before.
-        self._ask("share")
+        self.assignment()
         return map(self._session.items.__getitem__, queued_indices(self._config))
 
-    def note(self, text: str) -> None:
-        self._send("note", text)
+    def _ask(self, question: ToController, kind: type[T]) -> T:
+        self.notify(question)
+        reply = self._replies.get()
+        if reply is None:
+            raise KeyboardInterrupt
+        return msgspec.json.decode(reply.json, type=kind)
 
-    def idled(self, key: str, seconds: float) -> None:
-        self._send("idled", key, seconds)
+    def _receive(self, data: bytes) -> None:
+        """This runs on execnet's receiving thread."""
+        match _decode(data):
+            case Reply() as reply:
+                self._replies.put(reply)
+            case WorkerCrashed():
+                self.item_runner.forget_earlier_work()
+            case Stopped(what="everything"):
+                self._give_up()
+            case Stopped() as order:
+                self.item_runner.stop(order)
+                # This is -x. xdist would tell the worker only after the items in its queue.
+                if order == Stopped("new trials"):
+                    self._session.shouldfail = self._session.shouldfail or "too many failures"
 
-    def tell_others(self, order: str, *arguments: str) -> None:
-        self._send("tell_others", order, *arguments)
+    def _give_up(self) -> None:
+        """The controller was interrupted or has died, so nothing more could be stored."""
+        if self._has_given_up or not hasattr(self, "_session"):
+            return
+        self._has_given_up = True
+        self._session.shouldstop = self._session.shouldstop or "the controller has stopped"
+        self._replies.put(None)
+        if self.item_runner.is_in_sync_call:
+            _interrupt_main_thread()
+        self.item_runner.stop(INTERRUPTED)
+
+
+def _exclusive_eval_of(item: pytest.Item) -> str | None:
+    if isinstance(item, CaseItem) and item.plan.options.exclusive:
+        return item.plan.key
+    return None
 
 
 def _interrupt_main_thread() -> None:

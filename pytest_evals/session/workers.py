@@ -3,77 +3,115 @@
 import os
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 from xdist.scheduler import LoadFileScheduling, LoadScheduling, LoadScopeScheduling
+from xdist.workermanage import WorkerController
 
+from pytest_evals.engine.events import CaseFinished, CaseStarted, Stopped
+from pytest_evals.engine.limits import Share
 from pytest_evals.session.controller import Controller
 from pytest_evals.session.crashes import Crashes
-from pytest_evals.session.protocol import CHANNEL, Manifest, Share
-from pytest_evals.session.xdist_internals import deal_concurrent_evals, serialise_sends
-from pytest_evals.store.records import CaseResult
+from pytest_evals.session.exclusive import ExclusiveEvals
+from pytest_evals.session.messages import (
+    CHANNEL,
+    VARIABLES,
+    AskAssignment,
+    AskEarlierWork,
+    AskToRun,
+    Assignment,
+    Manifest,
+    Reply,
+    ToController,
+    ToWorker,
+    WorkerCrashed,
+)
+from pytest_evals.session.xdist_internals import (
+    call_on_main_thread,
+    deal_concurrent_cases,
+    serialise_sends,
+)
 
-_decode_result = msgspec.json.Decoder(CaseResult).decode
+_decode = msgspec.json.Decoder(ToController).decode
 
 
-class Peer:
-    """One worker."""
+class WorkerLink:
+    """The controller's end of one worker's channel.
+
+    Attributes:
+        index: Which share of the limits the worker has. One that replaces it takes that over.
+        in_flight: The cases that it has started and not finished, by eval key and id.
+        manifest: What it collected, until that has been checked.
+    """
 
     manifest: Manifest | None = None
 
-    def __init__(self, channel: Any, index: int) -> None:
-        self.channel = channel
+    def __init__(self, node: WorkerController, index: int) -> None:
+        self.channel = node.gateway.newchannel()
         self.index = index
         self.in_flight: set[tuple[str, str]] = set()
 
-    def send(self, *message: object) -> None:
+    def send(self, message: ToWorker) -> None:
         with suppress(OSError):  # xdist reports a worker's death.
-            self.channel.send(message)
+            self.channel.send(msgspec.json.encode(message))
+
+    def reply(self, answer: object) -> None:
+        self.send(Reply(msgspec.json.encode(answer).decode()))
 
 
 class Workers:
-    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+    """Stands between the `Controller` and xdist's workers.
+
+    Each worker's events are passed to the controller on that worker's receiving thread, so they are
+    stored as they come. An order to stop goes to all workers, also to those that start later.
+    """
+
+    def __init__(
+        self, config: pytest.Config, controller: Controller, variables: dict[str, str]
+    ) -> None:
         if config.getoption("dist") == "each":
             raise pytest.UsageError("--dist each would pay for every case on every worker.")
         self._config = config
         self._controller = controller
+        self._variables = variables
         self._crashes = Crashes(controller)
-        self._peers: dict[Any, Peer] = {}
-        self._count = 1
-        self._scheduler: Any = None
+        self._links: dict[WorkerController, WorkerLink] = {}
+        self._exclusive: ExclusiveEvals[WorkerLink] = ExclusiveEvals(lambda link: link.reply(True))
+        self._worker_count = 1
+        self._scheduler: object = None
         self._manifest: Manifest | None = None
-        self._eval_of_concurrent: dict[str, str] = {}
-        # Orders that a worker started later must hear too.
-        self._standing: list[tuple[str, ...]] = []
+        self._concurrent_node_ids: set[str] = set()
+        self._orders: list[Stopped] = []
+        controller.wake_main_thread = partial(call_on_main_thread, config)
 
-    def pytest_configure_node(self, node: Any) -> None:
+    def pytest_configure_node(self, node: WorkerController) -> None:
         serialise_sends(node.gateway)
-        self._count = node.workerinput["workercount"]
-        taken = {peer.index for peer in self._peers.values()}
-        index = min(set(range(len(taken) + 1)) - taken)
-        peer = self._peers[node] = Peer(node.gateway.newchannel(), index)
-        peer.channel.setcallback(lambda message: self._receive(peer, *message))
-        node.workerinput[CHANNEL] = peer.channel
+        self._worker_count = node.workerinput["workercount"]
+        taken = {link.index for link in self._links.values()}
+        link = self._links[node] = WorkerLink(node, min(set(range(len(taken) + 1)) - taken))
+        link.channel.setcallback(partial(self._receive, link))
+        node.workerinput.update({CHANNEL: link.channel, VARIABLES: self._variables})
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
+    def pytest_xdist_make_scheduler(self) -> Generator[None, object, object]:
         self._scheduler = yield
         if type(self._scheduler) is LoadScheduling:
-            deal_concurrent_evals(self._scheduler, self._eval_of_concurrent)
+            deal_concurrent_cases(self._scheduler, self._concurrent_node_ids)
         return self._scheduler
 
-    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        peer = self._peers[node]
-        manifest, peer.manifest = peer.manifest, None
+    def pytest_xdist_node_collection_finished(self, node: WorkerController) -> None:
+        link = self._links[node]
+        manifest, link.manifest = link.manifest, None
         if manifest is None:
             raise pytest.UsageError(
                 f"Worker {node.gateway.id} has no pytest-evals. Install it there."
             )
-        for order in self._standing:
-            peer.send(*order)
+        for order in self._orders:
+            link.send(order)
         if self._manifest is not None:
             _check_same_cases(self._manifest, manifest)
             return
@@ -82,74 +120,71 @@ class Workers:
             _load_conftest(self._config, name)
         self._controller.begin(manifest)
         for listing in manifest.listings:
-            result = listing.selection.result
-            if result.concurrency > self._count:
-                self._eval_of_concurrent.update(dict.fromkeys(listing.node_ids, result.key))
+            if listing.selection.result.concurrency > self._worker_count:
+                self._concurrent_node_ids.update(listing.node_ids)
 
-    def _receive(self, peer: Peer, kind: str, *arguments: Any) -> None:
-        """Runs on that worker's receiving thread, so results are stored as they come."""
-        controller = self._controller
-        if kind == "started":
-            peer.in_flight.add(arguments)
-            controller.started(*arguments)
-        elif kind == "finished":
-            result = _decode_result(*arguments)
-            peer.in_flight.discard((result.eval, result.id))
-            controller.finished(result)
-        elif kind == "spare":
-            controller.spare(_decode_result(*arguments))
-        elif kind == "manifest":
-            peer.manifest = msgspec.json.decode(*arguments, type=Manifest)
-        elif kind == "share":
-            peer.send("reply", msgspec.json.encode(self._share(peer)))
-        elif kind == "briefing":
-            briefing = controller.briefing(arguments[0], ordered=arguments[1])
-            self._crashes.add_to(briefing, arguments[0])
-            peer.send("reply", msgspec.json.encode(briefing))
-        elif kind == "tell_others":
-            self._order(*arguments)
-        else:
-            getattr(controller, kind)(*arguments)
+    def _receive(self, link: WorkerLink, data: bytes) -> None:
+        message = _decode(data)
+        match message:
+            case Manifest():
+                link.manifest = message
+            case AskAssignment():
+                link.reply(self._assignment(link))
+            case AskEarlierWork():
+                earlier_work = self._controller.earlier_work(message)
+                for key, earlier in zip(message.evals, earlier_work, strict=True):
+                    self._crashes.add_to(earlier, key)
+                link.reply(earlier_work)
+            case AskToRun():
+                self._exclusive.ask(link, message.exclusive_eval)
+            case Stopped():
+                self._controller.recorder.stop(message)
+            case _:
+                if isinstance(message, CaseStarted):
+                    link.in_flight.add((message.eval, message.id))
+                elif isinstance(message, CaseFinished):
+                    link.in_flight.discard((message.result.eval, message.result.id))
+                self._controller.notify(message)
 
-    def _share(self, peer: Peer) -> Share:
+    def _assignment(self, link: WorkerLink) -> Assignment:
         kind = type(self._scheduler)
         is_only_eval = self._manifest and len(self._manifest.listings) == 1
         if is_only_eval and kind in (LoadFileScheduling, LoadScopeScheduling):
-            return Share()  # It stays on one worker, and no other is busy with cases.
+            # The eval stays on one worker and no other has cases, so it gets the whole limits.
+            return Assignment()
         never_moves_items = issubclass(kind, LoadScheduling | LoadScopeScheduling)
-        return Share(peer.index, self._count, owns_queue=never_moves_items)
+        return Assignment(Share(link.index, self._worker_count), never_moves_items)
 
-    def _order(self, *order: str) -> None:
-        if order not in self._standing:
-            self._standing.append(order)
-            self._broadcast(*order)
+    def stop(self, order: Stopped) -> None:
+        if order not in self._orders:
+            self._orders.append(order)
+            self._broadcast(order)
 
-    def _broadcast(self, *order: str) -> None:
-        for peer in list(self._peers.values()):
-            peer.send(*order)
+    def _broadcast(self, message: ToWorker) -> None:
+        for link in list(self._links.values()):
+            link.send(message)
 
-    def stop(self, reason: str) -> None:
-        self._order("stop", reason)
-
-    def halt(self) -> None:
-        self._order("halt")
-
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
-        peer = self._peers.pop(node, None)
-        if peer and error and self._controller.has_run:
+    def pytest_testnodedown(self, node: WorkerController, error: object) -> None:
+        link = self._links.pop(node, None)
+        if link is None:
+            return
+        self._exclusive.leave(link)
+        if error and self._controller.has_run:
             if error == "keyboard-interrupt":
                 raise KeyboardInterrupt
-            self._crashes.blame(peer.in_flight, node.gateway.id)
-            self._broadcast("forget_briefings")
+            self._crashes.blame(link.in_flight, node.gateway.id)
+            self._broadcast(WorkerCrashed())
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
-        if not self._crashes.deserves_another_turn(crashitem, report):
+    def pytest_handlecrashitem(
+        self, crashitem: str, report: pytest.TestReport, sched: Any
+    ) -> bool | None:
+        if not self._crashes.should_run_again(crashitem, report):
             return None
         # Schedulers that lack this put the item back by themselves.
         with suppress(NotImplementedError):
             sched.mark_test_pending(crashitem)
-        # xdist logs this report regardless; a passed set-up shows nowhere.
+        # xdist logs this report regardless, and a passed set-up shows nowhere.
         report.when, report.outcome, report.longrepr = "setup", "passed", None
         return True
 

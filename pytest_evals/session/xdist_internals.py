@@ -1,7 +1,7 @@
 """Everything private to xdist and execnet that we rely on. Tests fail here when they change."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -24,46 +24,53 @@ def serialise_sends(gateway: Any) -> None:
     """Two threads sending large messages over one socket would interleave their bytes."""
     lock, send = threading.RLock(), gateway._send
 
-    def send_in_turn(*args: Any, **kwargs: Any) -> None:
+    def send_alone(*args: Any, **kwargs: Any) -> None:
         with lock:
             send(*args, **kwargs)
 
-    gateway._send = send_in_turn
+    gateway._send = send_alone
 
 
-def deal_concurrent_evals(scheduler: Any, eval_of: dict[str, str]) -> None:
-    """Make a LoadScheduling deal out all of an eval's cases at once when it reaches the first.
+def call_on_main_thread(config: pytest.Config, callback: Callable[[], None]) -> None:
+    """On the controller: have xdist's loop make this call, as it does for a worker's event."""
+    session = config.pluginmanager.get_plugin("dsession")
+    assert session is not None
+    session.worker_evals_call = lambda callback: callback()
+    session.queue.put(("evals_call", {"callback": callback}))
 
-    It keeps workers' queues short, and a worker can only run ahead on what is in its queue.
-    `eval_of` holds the key of each concurrent case's eval, by node id.
+
+def deal_concurrent_cases(scheduler: Any, node_ids: Container[str]) -> None:
+    """Make a LoadScheduling deal out a whole stretch of concurrent cases when it reaches the first.
+
+    By itself it keeps workers' queues short, and a worker can only run ahead on its own queue.
     """
     send_tests = scheduler._send_tests
 
-    def key_at(index: int) -> str | None:
-        return eval_of.get(scheduler.collection[index])
+    def is_concurrent(index: int) -> bool:
+        return scheduler.collection[index] in node_ids
 
-    def deal(first: Any, block: Sequence[int]) -> int:
+    def deal(first: Any, stretch: Sequence[int]) -> int:
+        """Return how many cases the first node got."""
         others = [
             node
             for node in scheduler.nodes
             if node is not first and node in scheduler.node2collection and not node.shutting_down
         ]
         nodes = [first, *others]
-        for turn, node in enumerate(nodes):
-            if hand := list(block[turn :: len(nodes)]):
-                scheduler.node2pending[node].extend(hand)
-                node.send_runtest_some(hand)
-        return len(block[:: len(nodes)])
+        for offset, node in enumerate(nodes):
+            if indices := list(stretch[offset :: len(nodes)]):
+                scheduler.node2pending[node].extend(indices)
+                node.send_runtest_some(indices)
+        return len(stretch[:: len(nodes)])
 
     def send_or_deal(node: Any, count: int) -> None:
         pending = scheduler.pending
         while count > 0 and pending:
-            if key := key_at(pending[0]):
-                block = list(takewhile(lambda index: key_at(index) == key, pending))
-                del pending[: len(block)]
-                count -= deal(node, block)
+            if stretch := list(takewhile(is_concurrent, pending)):
+                del pending[: len(stretch)]
+                count -= deal(node, stretch)
             else:
-                ordinary = list(takewhile(lambda index: not key_at(index), pending[:count]))
+                ordinary = list(takewhile(lambda index: not is_concurrent(index), pending[:count]))
                 send_tests(node, len(ordinary))
                 count -= len(ordinary)
 

@@ -9,13 +9,15 @@ import pytest
 _SHOWN_SECONDS = 0.005
 
 
-class TidyReports:
+class ReporterLoad:
+    """Keeps from the reporter what it would store or scan for each case, and show for none."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._plugins = config.pluginmanager
 
     def pytest_runtest_logstart(self) -> None:
-        # It keeps every passed set-up and teardown, a fifth of a large run's memory, to show their
-        # output and durations. Those that have neither to speak of can go.
+        # The reporter keeps every passed set-up and teardown, to show their output and durations.
+        # That is a fifth of a large run's memory, so those with nothing to show are dropped.
         reporter = self._plugins.get_plugin("terminalreporter")
         if kept := reporter and reporter.stats.get(""):
             kept[-2:] = filter(_is_worth_keeping, kept[-2:])

@@ -1,0 +1,11 @@
+"""Which evals may have trials in flight together, as far as their declarations tell."""
+
+from pytest_evals.declare.plan import Plan
+
+
+def may_overlap(first: Plan, second: Plan, *, across_targets: bool) -> bool:
+    """A target may set global state, such as its model, so by default it overlaps only itself."""
+    for plan in (first, second):
+        if plan.options.exclusive or plan.concurrency == 1:
+            return False
+    return across_targets or first.has_same_target(second)
