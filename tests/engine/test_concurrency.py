@@ -503,7 +503,7 @@ def test_cases_queued_behind_a_blocked_loop_still_run(sandbox):
 
 def test_fail_fast_gives_up_on_a_hung_case(sandbox):
     sandbox.write(
-        "conftest.py", "from pytest_evals.engine import concurrent as c; c._PATIENCE_SECONDS = 1"
+        "conftest.py", "from pytest_evals.engine import scheduler as c; c._PATIENCE_SECONDS = 1"
     )
     sandbox.evals("""
         async def target(n):

@@ -8,8 +8,9 @@ import selectors
 import pytest
 
 from pytest_evals.engine import attempts
+from pytest_evals.engine.limits import Limits, Pacer, Share
 from pytest_evals.engine.loop_caller import LoopCaller
-from pytest_evals.engine.turns import Turns
+from pytest_evals.engine.slots import Slots
 
 
 class SimulatedLoop(asyncio.SelectorEventLoop):
@@ -84,13 +85,13 @@ def simulate(admits, latency, retry_after, *, cases=1000, concurrency=256, seed=
 
     async def trial(caller):
         try:
-            await attempts.Attempts(caller, 5).call(target, True)
+            await attempts.Attempts(5, lambda *refusal: None).run(target, caller)
         finally:
-            turns.give_back()
+            slots.give_back(limits)
 
     def fill():
-        while len(tasks) < cases and turns.is_free():
-            tasks.append(loop.create_task(trial(LoopCaller(turns, None, None))))
+        while len(tasks) < cases and (first_try := slots.take(limits)):
+            tasks.append(loop.create_task(trial(LoopCaller(slots, first_try, None, None, None))))
 
     async def sweep():
         fill()
@@ -98,7 +99,7 @@ def simulate(admits, latency, retry_after, *, cases=1000, concurrency=256, seed=
             await asyncio.sleep(0.1)
         return await asyncio.gather(*tasks, return_exceptions=True)
 
-    turns = Turns(concurrency, fill)
+    limits, slots = Limits(concurrency, None), Slots(Pacer(Share()), fill)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attempts, "_jitter", generator.uniform)
         errors = list(filter(None, loop.run_until_complete(sweep())))
@@ -126,3 +127,20 @@ def test_scattered_refusals_do_not_slow_the_run():
     seconds, lost = simulate(lambda now: generator.random() > 0.03, 0.2, None, concurrency=64)
     assert lost == 0
     assert seconds < 7  # 3.3 without any; one at a time takes over 200.
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("retry_after", [None, 1])
+@pytest.mark.parametrize(("concurrency", "latency"), [(16, 0.2), (64, 0.8), (4, 0.05), (64, 0.2)])
+@pytest.mark.parametrize("length", [1, 5])
+def test_a_burst_of_refusals_costs_little_more_than_it_lasts(
+    length, concurrency, latency, retry_after, seed
+):
+    def admits(now):
+        return not 1002.5 < now < 1002.5 + length
+
+    options = {"concurrency": concurrency, "seed": seed}
+    undisturbed, _ = simulate(lambda now: True, latency, None, **options)
+    seconds, lost = simulate(admits, latency, retry_after, **options)
+    assert lost == 0
+    assert seconds < undisturbed + length + 5
