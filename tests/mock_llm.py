@@ -10,6 +10,7 @@ with "judge" replies with `grade(17)`. Words in the question script a fault:
     crowd=32  no reply until the model has had 32 requests open at once, for 20 s at most
 
 Replies put in `server.scripted` are sent first, in order, whatever the path and the question.
+Each is the JSON of a 200, a `Reply` for any other status or body, or `HANG_UP`.
 
 Use `with MockLLM() as server:`, or run this file, which prints its URL and serves until its
 standard input closes. `GET /stats` gives the counts of requests.
@@ -54,6 +55,41 @@ class Turn(NamedTuple):
     arguments: dict
     call_id: str
     usage: tuple[int, int]
+
+
+class Reply(NamedTuple):
+    """`body` is bytes, or data to send as JSON. `cut` closes the connection before its end."""
+
+    status: int
+    body: object
+    headers: tuple[str, ...] = ()
+    cut: bool = False
+
+    def encoded(self):
+        data = self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()
+        lines = [f"HTTP/1.1 {self.status} Mock", *self.headers]
+        if not any(line.startswith("content-type") for line in lines):
+            lines.append("content-type: application/json")
+        if self.cut:
+            lines.append("transfer-encoding: chunked")
+            data = b"%x\r\n" % (len(data) + 1) + data
+        else:
+            lines.append(f"content-length: {len(data)}")
+        return "\r\n".join([*lines, "", ""]).encode() + data
+
+
+# Closes the connection without a reply.
+HANG_UP = Reply(0, b"")
+
+
+def event_stream(*events):
+    """Server-sent events, each named after its "type" if it has one."""
+    text = ""
+    for event in events:
+        if "type" in event:
+            text += f"event: {event['type']}\n"
+        text += f"data: {json.dumps(event)}\n\n"
+    return Reply(200, text.encode(), ("content-type: text/event-stream",))
 
 
 def chat_completion(turn):
@@ -155,7 +191,8 @@ def conversation(request):
 
 
 def error(status, code, message):
-    return status, {"type": "error", "error": {"type": code, "code": code, "message": message}}
+    body = {"type": "error", "error": {"type": code, "code": code, "message": message}}
+    return Reply(status, body, ("retry-after-ms: 20",) if status == 429 else ())
 
 
 class MockLLM:
@@ -211,11 +248,12 @@ class MockLLM:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().split("\r\n")
                 headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                status, reply = await self._reply(first.split()[1].partition("?")[0], headers, body)
-                data = json.dumps(reply).encode()
-                head = f"HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\n"
-                head += "retry-after-ms: 20\r\n" if status == 429 else ""
-                writer.write(f"{head}content-length: {len(data)}\r\n\r\n".encode() + data)
+                reply = await self._reply(first.split()[1].partition("?")[0], headers, body)
+                if reply is HANG_UP:
+                    break
+                writer.write(reply.encoded())
+                if reply.cut:
+                    break
         except (asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
             pass
         finally:
@@ -224,9 +262,10 @@ class MockLLM:
     async def _reply(self, path, headers, body):
         if path == "/stats":
             counts = {"requests": self.requests.total(), "refused": self.refused}
-            return 200, counts | {"connections": self.connections, "peak": self.peak}
+            return Reply(200, counts | {"connections": self.connections, "peak": self.peak})
         if self.scripted:
-            return 200, self.scripted.popleft()
+            reply = self.scripted.popleft()
+            return reply if isinstance(reply, Reply) else Reply(200, reply)
         if path not in ROUTES:
             return error(404, "not_found", f"No route {path}")
         request = json.loads(body)
@@ -245,7 +284,7 @@ class MockLLM:
         if self.latency:
             await asyncio.sleep(self.latency)
         self._open[model] -= 1
-        return 200, ROUTES[path](self._turn(request, question, results))
+        return Reply(200, ROUTES[path](self._turn(request, question, results)))
 
     async def _wait_for_crowd(self, model, size):
         deadline = self._crowd_deadlines.setdefault(model, time.monotonic() + 20)

@@ -9,7 +9,18 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.store.records import Step, Usage
 
 
-class CutOff(str):
+class ReportedError(str):
+    """The error of a run, with the code or HTTP status that the provider gave for it, if any."""
+
+    code: object
+
+    def __new__(cls, message: str, code: object = None) -> Self:
+        error = super().__new__(cls, message)
+        error.code = code
+        return error
+
+
+class CutOff(ReportedError):
     """The error of a run whose reply stopped before its end, as at a token limit or a filter."""
 
 
@@ -109,7 +120,7 @@ class Conversation(AgentRun):
 def error_text(error: object) -> str:
     if isinstance(error, BaseException):
         return f"{type(error).__name__}: {error}"
-    return error if isinstance(error, CutOff) else str(error)
+    return error if isinstance(error, ReportedError) else str(error)
 
 
 def _several(given: Any, name: str) -> Iterable[Any]:

@@ -47,7 +47,7 @@ def from_urllib():
     ],
 )
 def test_overloads(error, wait):
-    assert transient_failure(error) == TransientFailure(wait)
+    assert transient_failure(error) == TransientFailure(wait, is_rate_limit=True)
 
 
 def test_retry_after_as_a_date():
@@ -82,7 +82,7 @@ def test_a_bug_while_handling_an_overload_is_not_one():
 def test_an_overload_that_was_wrapped_without_from_is_one():
     wrapper = RuntimeError(f"The model failed: {(inner := failure('RateLimitError', 'Slow down'))}")
     wrapper.__context__ = inner
-    assert transient_failure(wrapper) == TransientFailure(None)
+    assert transient_failure(wrapper) == TransientFailure(None, is_rate_limit=True)
 
 
 def test_a_cycle_of_causes_ends():

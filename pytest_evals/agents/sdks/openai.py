@@ -1,6 +1,6 @@
 """OpenAI's chat completions and Responses, as objects or as their JSON."""
 
-from pytest_evals.agents.run import AgentRun, CutOff
+from pytest_evals.agents.run import AgentRun, CutOff, ReportedError
 from pytest_evals.agents.sdks.blocks import add_reply, add_tool_block, blocks_of, unfinished
 from pytest_evals.agents.sdks.conversation import last_turn, read_message
 from pytest_evals.agents.sdks.stops import cut_off
@@ -72,14 +72,14 @@ def _from_message(message: object) -> AgentRun:
 def _from_completion(completion: object) -> AgentRun:
     usage = field(completion, "usage")
     if not (choices := listed(completion, "choices")):
-        why = field(field(completion, "error"), "message") or "The completion has no choices."
+        why = _reported_error(completion) or "The completion has no choices."
         return AgentRun("", usage=usage, error=why)
     choice = choices[0]
     message = field(choice, "message") or {"content": tag(choice, "text")}
     reason = "error" if field(choice, "error") else field(choice, "finish_reason")
     run = read_message(message, reason, usage, field(message, "parsed"))
-    if why := tag(field(choice, "error"), "message"):
-        run.error = CutOff(f"{run.error} The provider says: {why}")
+    if why := _reported_error(choice):
+        run.error = CutOff(f"{run.error} The provider says: {why}", why.code)
     return run
 
 
@@ -87,7 +87,7 @@ def _from_response(response: object) -> AgentRun:
     trace = Trace()
     error: str | None = add_turn(trace, field(response, "output"))
     status = tag(response, "status")
-    if why := tag(field(response, "error"), "message"):
+    if why := _reported_error(response):
         error = why
     elif status == "incomplete":
         reason = tag(field(response, "incomplete_details"), "reason")
@@ -95,6 +95,14 @@ def _from_response(response: object) -> AgentRun:
     elif status not in (None, "completed"):
         error = f"The response has the status {status!r}."
     return last_turn(trace, field(response, "usage"), _parsed_answer(response), error)
+
+
+def _reported_error(holder: object) -> ReportedError | None:
+    """The error that came inside a 200. Its code tells whether to try again."""
+    error = field(holder, "error")
+    if message := tag(error, "message"):
+        return ReportedError(message, field(error, "code"))
+    return None
 
 
 def _parsed_answer(response: object) -> object:
