@@ -1,17 +1,17 @@
 """Read the SDK responses inside a user's own dict, list or record, and leave the rest as it is."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
-from dataclasses import fields, is_dataclass
 from operator import is_
 from typing import Any
 
 import msgspec
 
-from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.shapes import has, listed, response_id, tag
+from pytest_evals.agents.run import AgentRun, ContainerRun
+from pytest_evals.agents.shapes import field, has, listed, response_id, tag
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
 from pytest_evals.agents.usage import total_usage
+from pytest_evals.values.fields import declared_fields, is_record
 
 PLAIN_TYPES = frozenset({str, int, float, bool, type(None), bytes})
 # Keys that an SDK's result has, and a user's own data seldom does.
@@ -32,21 +32,12 @@ _REPLY_FIELDS = (
 )
 # A response of boto3 with none of these, such as a database's, holds no model's reply.
 _BOTO3_REPLY_KEYS = frozenset({"body", "completion", "output", "stream"})
-_RECORD_SIGNS = ("__pydantic_fields_set__", "__attrs_attrs__", "__struct_fields__")
 _SEARCHED_LEVELS = 32
 
 Reader = Callable[[object], AgentRun | None]
 
 
-class ContainerRun(AgentRun):
-    """The run of a container. Its output is the container, with each response as its answer."""
-
-    __slots__ = ("responses",)
-    # Each response with its own run, so that one which was also recorded can count once.
-    responses: list[tuple[object, AgentRun]]
-
-
-def may_be_result(value: dict[Any, Any]) -> bool:
+def may_be_result(value: dict[object, object]) -> bool:
     """A quick test that spares most dicts the readers."""
     return (
         not _RESULT_KEYS.isdisjoint(value)
@@ -55,12 +46,6 @@ def may_be_result(value: dict[Any, Any]) -> bool:
         or ("parts" in value and "kind" in value)
         or (tag(value, "output") or "").startswith("Agent stopped")
     )
-
-
-def is_record(value: object) -> bool:
-    """Whether it is a dataclass, a pydantic model, an attrs class or a msgspec struct."""
-    kind = type(value)
-    return is_dataclass(kind) or any(hasattr(kind, sign) for sign in _RECORD_SIGNS)
 
 
 def read_container(value: object, read: Reader) -> AgentRun | None:
@@ -74,21 +59,22 @@ def read_container(value: object, read: Reader) -> AgentRun | None:
     responses = _each_call_once(list(search.found.values()))
     runs = [run for _, run in responses]
     tools = [name for run in runs for name in run.tools_used or ()]
-    are_tools_known = bool(tools) or (bool(runs) and all(r.tools_used is not None for r in runs))
-    whole = ContainerRun.exactly(
-        output,
-        tools if are_tools_known else None,
-        [step for run in runs for step in run.steps],
-        total_usage(run.usage for run in runs),
-        next((run.error for _, run in search.found.values() if run.error), None),
-    )
+    steps = [step for run in runs for step in run.steps]
+    error = next((run.error for _, run in search.found.values() if run.error), None)
+    whole = ContainerRun.exactly(output, None, steps, total_usage(run.usage for run in runs), error)
+    if tools or (runs and all(run.tools_used is not None for run in runs)):
+        whole.tools_used = tools
     whole.responses = responses
     whole.framework = next((run.framework for run in runs if run.framework), None)
     return whole
 
 
 class _Search:
-    """One pass over a container. `found` has the responses met, by identity."""
+    """One depth-first pass over a container, which replaces each response with its answer.
+
+    The user's data is never changed: a part that holds a response is copied, and any other part
+    stays the same object. `found` has each response that was met, with its run, by identity.
+    """
 
     def __init__(self, read: Reader) -> None:
         self._read = read
@@ -96,7 +82,7 @@ class _Search:
         # Each container met, by identity, with its answers. This also ends a cycle.
         self._searched: dict[int, tuple[object, object]] = {}
 
-    def answers_in(self, container: Any, levels: int) -> Any:
+    def answers_in(self, container: object, levels: int) -> Any:
         """A copy with each response as its answer; the same object if it holds none."""
         if not levels:
             return container
@@ -105,7 +91,7 @@ class _Search:
             self._searched[id(container)] = container, self._search(container, levels)
         return self._searched[id(container)][1]
 
-    def _search(self, container: Any, levels: int) -> Any:
+    def _search(self, container: object, levels: int) -> object:
         if not isinstance(container, dict | list | tuple):
             return self._answers_in_record(container, levels)
         parts = container.values() if isinstance(container, dict) else container
@@ -122,21 +108,26 @@ class _Search:
             return getattr(container, "_make", tuple)(answers)
         return answers
 
-    def _answers_in_record(self, record: Any, levels: int) -> Any:
-        values = {name: getattr(record, name, None) for name in _field_names(record)}
+    def _answers_in_record(self, record: object, levels: int) -> object:
+        # A computed field cannot be set, so only the declared ones are searched.
+        kind: type = type(record)
+        names = declared_fields(kind) or ()
+        values = {name: getattr(record, name, None) for name in names}
         answers = self.answers_in(values, levels)
         if answers is values:
             return record
         changed = copy(record)
-        # A frozen record refuses the usual way to set a field.
-        is_struct = isinstance(record, msgspec.Struct)
-        set_field: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
-        for name, answer in answers.items():
-            if answer is not values[name]:
-                set_field(changed, name, answer)
+        for name in names:
+            if answers[name] is values[name]:
+                continue
+            # A frozen record refuses the usual way to set a field.
+            if isinstance(changed, msgspec.Struct):
+                msgspec.structs.force_setattr(changed, name, answers[name])
+            else:
+                object.__setattr__(changed, name, answers[name])
         return changed
 
-    def _answer(self, part: Any, levels: int) -> Any:
+    def _answer(self, part: object, levels: int) -> object:
         if type(part) in PLAIN_TYPES:
             return part
         if isinstance(part, list | tuple) or (isinstance(part, dict) and _is_own_data(part)):
@@ -152,13 +143,13 @@ class _Search:
         if isinstance(part, dict):
             return self.answers_in(part, levels)
         if has(part, "content") and (has(part, "role") or has(part, "response_metadata")):
-            return part.content  # It is a user's or a tool's message.
+            return field(part, "content")  # It is a user's or a tool's message.
         if any(has(part, name) for name in _REPLY_FIELDS):
             raise UnreadableResult(how_to_unwrap(part))
         return part
 
 
-def _is_own_data(part: dict[Any, Any]) -> bool:
+def _is_own_data(part: dict[object, object]) -> bool:
     """A chat message as a dict is part of the user's own data, such as a history."""
     if "ResponseMetadata" in part:
         return _BOTO3_REPLY_KEYS.isdisjoint(part)
@@ -179,16 +170,6 @@ def _is_thinking(block: object) -> bool:
         or (block.get("thought") is True and "text" in block)
         or (kind == "reasoning" and "id" in block and isinstance(block.get("summary"), list))
     )
-
-
-def _field_names(record: Any) -> Iterable[str]:
-    if is_dataclass(record):
-        return [one.name for one in fields(record)]
-    if isinstance(record, msgspec.Struct):
-        return record.__struct_fields__
-    if hasattr(type(record), "__attrs_attrs__"):
-        return [one.name for one in record.__attrs_attrs__]
-    return list(vars(record))
 
 
 def _each_call_once(found: list[tuple[object, AgentRun]]) -> list[tuple[object, AgentRun]]:

@@ -3,55 +3,69 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
 
-from pytest_evals.agents import signatures
 from pytest_evals.agents.failures import transient_failure
-from pytest_evals.agents.target import Target
+from pytest_evals.agents.target import is_async
+
+if TYPE_CHECKING:
+    import asyncio
 
 
-class _Model:
-    """The outcome of `load()`. A failure is kept too, unless it was a passing overload."""
+class LoadedModel:
+    """Runs a class that has `load()`, which the first case calls while the others wait.
 
-    def __init__(self, cls: type, owner: Callable[[], Any]) -> None:
-        self._cls, self._owner = cls, owner
+    If `load()` fails, every later case gets the same error, unless the failure may pass.
+    """
+
+    def __init__(self, cls: Any, owner: Callable[[], Any], method: str) -> None:
+        self._cls = cls
+        # Gives the object to call `load()` on: a new instance, or the class itself.
+        self._owner = owner
+        # The name of the method that takes a case's input.
+        self._method = method
         self._lock = threading.Lock()
-        self._async_lock: Any = None
-        self._model: Any = None
-        self._failure: tuple[Exception, Any] | None = None
+        self._async_lock: asyncio.Lock | None = None
+        self._model: object = None
+        self._failure: tuple[Exception, TracebackType | None] | None = None
 
-    def get(self) -> Any:
-        with self._lock:
-            if self._must_load():
-                with self._keeping_failure():
-                    owner = self._owner()
-                    self._keep(owner, owner.load())
-        return self._model
+    def call(self, input: object) -> object:
+        """Run the model, where `load()` and the method are both sync."""
+        self._load()
+        return getattr(self._model, self._method)(input)
 
-    async def aget(self) -> Any:
+    async def call_async(self, input: object) -> object:
+        """Run the model, where either is async. The sync one runs in a thread."""
         import asyncio
 
-        if self._model is not None:
-            return self._model
-        if not signatures.is_async(self._cls.load):  # type: ignore[attr-defined]
-            return await asyncio.to_thread(self.get)
-        self._async_lock = self._async_lock or asyncio.Lock()
-        async with self._async_lock:
-            if self._must_load():
-                with self._keeping_failure():
-                    owner = self._owner()
-                    self._keep(owner, await owner.load())
-        return self._model
+        if is_async(self._cls.load):
+            self._async_lock = self._async_lock or asyncio.Lock()
+            async with self._async_lock:
+                if self._model is None:
+                    with self._loading():
+                        owner = self._owner()
+                        self._keep(owner, await owner.load())
+        elif self._model is None:
+            await asyncio.to_thread(self._load)
+        method = getattr(self._model, self._method)
+        result = method(input) if is_async(method) else await asyncio.to_thread(method, input)
+        return await result if isinstance(result, Awaitable) else result
 
-    def _must_load(self) -> bool:
-        if self._failure is not None:
-            error, traceback = self._failure
-            # Raised as it is, its traceback would grow with every case.
-            raise error.with_traceback(traceback)
-        return self._model is None
+    def _load(self) -> None:
+        with self._lock:
+            if self._model is None:
+                with self._loading():
+                    owner = self._owner()
+                    self._keep(owner, owner.load())
 
     @contextmanager
-    def _keeping_failure(self) -> Iterator[None]:
+    def _loading(self) -> Iterator[None]:
+        """Raise the failure of an earlier load, or keep that of this one."""
+        if self._failure is not None:
+            failure, traceback = self._failure
+            # Raised as it is, its traceback would grow with every case.
+            raise failure.with_traceback(traceback)
         try:
             yield
         except Exception as error:
@@ -59,29 +73,11 @@ class _Model:
                 self._failure = error, error.__traceback__
             raise
 
-    def _keep(self, owner: Any, loaded: Any) -> None:
+    def _keep(self, owner: object, loaded: object) -> None:
         """`load()` may return the model, or fill in the instance or class it was called on."""
-        if isinstance(loaded, self._cls):
-            self._model = loaded
-        elif owner is not self._cls:
+        if owner is not self._cls and not isinstance(loaded, self._cls):
             self._model = owner
+        elif loaded is None:
+            self._model = self._cls()
         else:
-            self._model = self._cls() if loaded is None else loaded
-
-
-def loaded_once(
-    cls: Any, owner: Callable[[], Any], run: Callable[[Any, Any], Any], is_async: bool, name: str
-) -> Target:
-    """A target that calls `owner().load()` at its first call, then `run(model, input)`."""
-    model = _Model(cls, owner)
-    if not is_async and not signatures.is_async(cls.load):
-        return Target(lambda input: run(model.get(), input), False, name)
-
-    async def call(input: Any) -> Any:
-        import asyncio
-
-        loaded = await model.aget()
-        result = run(loaded, input) if is_async else await asyncio.to_thread(run, loaded, input)
-        return await result if isinstance(result, Awaitable) else result
-
-    return Target(call, is_async, name)
+            self._model = loaded

@@ -10,31 +10,35 @@ from pytest_evals.store.records import Step
 
 
 def merge_steps(recorded: list[Step], returned: list[Step]) -> list[Step]:
-    """Both traces in order. A step seen from both sides appears once, with the keys of both."""
+    """Both traces in order. A step seen from both sides appears once, with the keys of both.
+
+    The returned steps keep their order. A step that was only recorded goes before the next step
+    that both sides have, or else after the last one.
+    """
     returned = [step for step in returned if not _is_recorded_reasoning(step, recorded)]
-    twins = _twins(recorded, returned)
+    matched = _match_steps(recorded, returned)
     merged = [dict(step) for step in returned]
     before: dict[int, list[Step]] = {}
-    loose: list[Step] = []
+    only_recorded: list[Step] = []
     for index, step in enumerate(recorded):
-        if (twin := twins.get(index)) is None:
-            loose.append(step)
+        if (at := matched.get(index)) is None:
+            only_recorded.append(step)
         else:
-            merged[twin] = step | merged[twin]
-            before[twin], loose = loose, []
-    after_last_twin = max(twins.values(), default=-1) + 1
-    before[after_last_twin] = loose
+            merged[at] = step | merged[at]
+            before[at], only_recorded = only_recorded, []
+    after_last_match = max(matched.values(), default=-1) + 1
+    before[after_last_match] = only_recorded
     ordered = [step for at, own in enumerate(merged) for step in (*before.pop(at, ()), own)]
     return ordered + before.get(len(merged), [])
 
 
 def without_history(recorded: list[Step], run: Conversation) -> AgentRun:
     """Where responses were recorded, turns before them and the last question were only given."""
-    twins = _twins(recorded, run.steps)
-    turns = [at for at in twins.values() if run.steps[at]["type"] == "model"]
+    matched = _match_steps(recorded, run.steps)
+    turns = [at for at in matched.values() if run.steps[at]["type"] == "model"]
     if not turns or not (earlier := run.earlier_steps()):
         return run
-    steps = run.steps[min(earlier, *twins.values()) :]
+    steps = run.steps[min(earlier, *matched.values()) :]
     return AgentRun.exactly(run.output, tool_names(steps), steps)
 
 
@@ -60,23 +64,25 @@ def _is_recorded_reasoning(step: Step, recorded: list[Step]) -> bool:
     return step["type"] == "reasoning" and is_in_a_model_step(step.get("content"), recorded)
 
 
-def _twins(recorded: list[Step], returned: list[Step]) -> dict[int, int]:
+def _match_steps(recorded: list[Step], returned: list[Step]) -> dict[int, int]:
     """The index in `returned` of each recorded step that is there too."""
     free: dict[tuple[str, str], list[int]] = {}
     for index, step in enumerate(returned):
         free.setdefault(_kind(step), []).append(index)
-    twins: dict[int, int] = {}
+    matched: dict[int, int] = {}
     rules: tuple[Callable[[Step, Step], bool], ...] = (_same_step, _same_tool_run)
     for matches in rules:
         # From the end: a returned response is the last of the turns that were recorded.
         for index in reversed(range(len(recorded))):
             step = recorded[index]
-            candidates = [] if index in twins else free.get(_kind(step), [])
+            if index in matched:
+                continue
+            candidates = free.get(_kind(step), [])
             for at in reversed(range(len(candidates))):
                 if matches(step, returned[candidates[at]]):
-                    twins[index] = candidates.pop(at)
+                    matched[index] = candidates.pop(at)
                     break
-    return twins
+    return matched
 
 
 def _kind(step: Step) -> tuple[str, str]:

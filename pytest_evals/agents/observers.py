@@ -4,35 +4,34 @@ A result leaves out the work of sub-agents and guardrails, and a chain's text do
 was cut off. So each recording has an observer for every framework that runs inside it.
 """
 
-import sys
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
 from functools import wraps
-from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
+from pytest_evals.agents.merging import merge_steps
 from pytest_evals.agents.replies import Reply
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.run import AgentRun, ContainerRun
+from pytest_evals.agents.steps import count_turns, tool_names
+from pytest_evals.agents.usage import total_usage
+from pytest_evals.store.records import Step, Usage
 
-# A module that is loaded wherever a framework is in use, and the file that observes the framework.
-_OBSERVER_FILES = {
-    "langchain_core.runnables.base": "langchain_observer",
-    "agents.run_context": "openai_agents_observer",
-    "pydantic_ai.agent": "pydantic_ai_observer",
-}
-_installed: set[str] = set()
-_installing = threading.Lock()
+Method: TypeAlias = Callable[..., Any]
+_O = TypeVar("_O", bound="Observer")
+
+current_observers: ContextVar["Observers | None"] = ContextVar("evals_observers", default=None)
 
 
 class Observer(ABC):
     """Follows one framework through one call of a target."""
 
-    # The value of `AgentRun.framework` on the results that this observer completes.
+    #: The value of `AgentRun.framework` on the results that this observer completes.
     framework: str
-    # Whether the target is the framework's own agent. Then every model call is seen, and the
-    # observer completes whatever is returned, and supplies the steps of a call that fails.
+    #: Whether the target is the framework's own agent. Then every model call is seen, and the
+    #: observer completes whatever is returned, and supplies the steps of a call that fails.
     sees_everything = False
 
     @abstractmethod
@@ -55,35 +54,131 @@ class Observer(ABC):
         return not are_tokens_recorded or (self.sees_everything and not has_result)
 
 
-def install_observers() -> list[str]:
-    """Attach to the frameworks that are loaded, and return their modules.
+class Observers:
+    """The observers of one call of a target, which together complete the run that it returns.
 
-    Outside a case, what is attached does nothing.
+    An observer is made when its framework is first called. It is *primary* if the target is that
+    framework's agent, or returned that framework's result. A run with no primary observer is left
+    as it is, since nothing says that the calls seen belong to it. Any other run gains the tool
+    calls and tokens of every observer, and the model turns of the primary ones.
     """
-    if sys.modules.keys().isdisjoint(_OBSERVER_FILES):
-        return []
-    loaded = loaded_frameworks()
-    for module in loaded:
-        if module not in _installed:
-            # A case that starts meanwhile must wait, or its first calls would go unseen.
-            with _installing:
-                if module not in _installed:
-                    _install(_OBSERVER_FILES[module])
-                    _installed.add(module)
-    return loaded
+
+    def __init__(self) -> None:
+        self._by_kind: dict[type[Observer], Observer] = {}
+        # For each call of a framework, its observer and how many steps each observer had by then.
+        # These put the steps of several frameworks in order.
+        self._calls: list[tuple[Observer, dict[Observer, int]]] = []
+        #: Reads the steps so far of an agent that is the target, until that agent returns.
+        self.progress: Callable[[], AgentRun] | None = None
+
+    @property
+    def are_active(self) -> bool:
+        return self.progress is not None or bool(self._by_kind)
+
+    def for_call(self, kind: type[_O]) -> _O:
+        """The observer of this kind, for a call of its framework that is starting."""
+        # Two threads of a case may ask at once, and setdefault gives both the same one.
+        observer = self._by_kind.get(kind) or self._by_kind.setdefault(kind, kind())
+        if len(self._by_kind) > 1:
+            self._calls.append((observer, {one: len(one.so_far().steps) for one in self._all()}))
+        return cast(_O, observer)
+
+    def replies(self) -> list[Reply]:
+        return [reply for observer in self._all() for reply in observer.replies()]
+
+    def primary(self, run: AgentRun) -> list[Observer]:
+        returned = {part.framework for part in run.parts()}
+        return [one for one in self._all() if one.sees_everything or one.framework in returned]
+
+    def completed(self, run: AgentRun, *, are_tokens_recorded: bool) -> AgentRun:
+        """The run with the steps and tokens of sub-agents, of whichever framework."""
+        if self.progress is not None and (so_far := self.progress()).steps:
+            run = AgentRun.exactly(run.output, so_far.tools_used, so_far.steps, so_far.usage)
+        if not (primary := self.primary(run)):
+            return run
+        seen = {observer: observer.so_far() for observer in self._all()}
+        returned = {part.framework for part in run.parts()}
+        counted = {
+            observer: own.usage
+            for observer, own in seen.items()
+            if count_turns(own.steps)
+            and observer.counts_tokens(
+                has_result=observer.framework in returned, are_tokens_recorded=are_tokens_recorded
+            )
+        }
+        # A sub-agent's turns are not the agent's, and recorded turns must not appear twice.
+        with_turns = counted.keys() & primary
+        steps = [s for one, s in self._in_order(seen) if s["type"] == "tool" or one in with_turns]
+        if not steps and not counted:
+            return run
+        whole = copy(run)
+        whole.steps = merge_steps(steps, run.steps)
+        declared = run.declared or AgentRun(None)
+        names = tool_names(whole.steps)
+        if declared.tools_used is None and (names or _shows_all_tools(run, primary)):
+            whole.tools_used = names
+        if declared.usage is None and counted:
+            whole.usage = total_usage([*counted.values(), *_unseen_tokens(run, list(counted))])
+        return whole
+
+    def _all(self) -> list[Observer]:
+        """A copy, because a call that timed out may still be adding observers."""
+        return list(self._by_kind.values())
+
+    def _in_order(self, seen: dict[Observer, AgentRun]) -> Iterator[tuple[Observer, Step]]:
+        """All steps. A framework that is called takes its steps before its caller goes on."""
+        at_end = {observer: len(own.steps) for observer, own in seen.items()}
+        taken = dict.fromkeys(seen, 0)
+        called = None
+        for next_called, counts in [*self._calls, (None, at_end)]:
+            for observer in sorted(seen, key=lambda one: one is not called):
+                for step in seen[observer].steps[taken[observer] : counts.get(observer, 0)]:
+                    taken[observer] += 1
+                    yield observer, step
+            called = next_called
 
 
-def loaded_frameworks() -> list[str]:
-    return [module for module in _OBSERVER_FILES if module in sys.modules]
+def current_observer(kind: type[_O]) -> _O | None:
+    """The running case's observer of this kind, made at its first use. None outside a case."""
+    if (observers := current_observers.get()) is None:
+        return None
+    return observers.for_call(kind)
 
 
-def _install(file: str) -> None:
-    # A release that lacks these parts, or a user's own package named `agents`, goes unobserved.
-    with suppress(ImportError):
-        import_module(f"pytest_evals.agents.sdks.{file}").install()
+def observer_of_target(kind: type[_O]) -> _O:
+    """The observer for a framework's own agent that is about to be run as the target."""
+    observer = current_observer(kind) or kind()
+    observer.sees_everything = True
+    return observer
 
 
-def wrap(owner: object, name: str, wrapper: Callable[[Any], Any]) -> None:
+@contextmanager
+def watching(progress: Callable[[], AgentRun]) -> Iterator[None]:
+    """Let the case read an agent's steps so far, should the block raise or never end."""
+    observers = current_observers.get() or Observers()
+    observers.progress = progress
+    yield
+    observers.progress = None
+
+
+def wrap(owner: object, name: str, wrapper: Callable[[Method], Method]) -> None:
     """Replace a method of a framework's with `wrapper(method)`, if this release has it."""
     if (method := getattr(owner, name, None)) is not None:
         setattr(owner, name, wraps(method)(wrapper(method)))
+
+
+def _shows_all_tools(run: AgentRun, observers: list[Observer]) -> bool:
+    """A single response may be the end of a hand-written loop, whose tools nothing has seen."""
+    watched = {observer.framework for observer in observers}
+    return any(observer.sees_everything for observer in observers) or all(
+        part.tools_used is not None or (part.framework in watched and not part.is_response)
+        for part in run.parts()
+    )
+
+
+def _unseen_tokens(run: AgentRun, observers: list[Observer]) -> list[Usage | None]:
+    """The tokens of the returned responses and results that none of these observers covers."""
+    covered = {observer.framework for observer in observers}
+    if not isinstance(run, ContainerRun) and not run.is_response and run.framework is None:
+        return []  # It is a plain answer, which came of the calls that were seen.
+    return [part.usage for part in run.parts() if part.framework not in covered]

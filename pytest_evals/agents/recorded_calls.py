@@ -2,9 +2,8 @@
 
 from copy import copy
 
-from pytest_evals.agents.containers import ContainerRun
 from pytest_evals.agents.replies import Reply, reply_of
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.run import AgentRun, ContainerRun
 from pytest_evals.agents.shapes import field, response_id
 from pytest_evals.agents.steps import last_reply
 from pytest_evals.agents.usage import read_usage, total_usage
@@ -27,7 +26,7 @@ class RecordedCalls:
     def add_response(self, response: object, run: AgentRun) -> None:
         self.usages.append(run.usage)
         self._given.append(response)
-        for own in [own for _, own in run.responses] if isinstance(run, ContainerRun) else [run]:
+        for own in run.parts():
             self.replies.append(reply_of(own.output, last_reply(own.steps), error=own.error))
 
     def add_usage(self, usage: object) -> None:
@@ -38,7 +37,7 @@ class RecordedCalls:
         """The run with only the responses, and their tokens, that were not recorded."""
         run = copy(run)
         run.responses = [pair for pair in run.responses if not self._has(pair[0])]
-        run.usage = total_usage(own.usage for _, own in run.responses)
+        run.usage = total_usage(part.usage for part in run.parts())
         return run
 
     def total(

@@ -1,41 +1,30 @@
 """`record_step`, and the recording that carries steps to the right case."""
 
-import gc
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy, deepcopy
-from typing import Any, Self, TypeVar
-from weakref import WeakSet
+from typing import Any, Self
 
-from pytest_evals.agents.containers import ContainerRun
-from pytest_evals.agents.merging import (
-    is_answered,
-    merge_steps,
-    merge_tools,
-    same_call,
-    without_history,
-)
-from pytest_evals.agents.observations import Observations
-from pytest_evals.agents.observers import Observer, install_observers
+from pytest_evals.agents import merging
+from pytest_evals.agents.frameworks import loaded_frameworks, observe
+from pytest_evals.agents.observers import Observers, current_observers
 from pytest_evals.agents.recorded_calls import RecordedCalls
 from pytest_evals.agents.replies import error_behind
 from pytest_evals.agents.results import read_response, read_result
-from pytest_evals.agents.run import AgentRun, Conversation, error_text
+from pytest_evals.agents.run import AgentRun, ContainerRun, Conversation, error_text
 from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.records import Step, Usage
 
-_Observer = TypeVar("_Observer", bound=Observer)
-
-_current: ContextVar["Recording | None"] = ContextVar("pytest_evals_recording", default=None)
-# These serve only threads that were started without the case's context.
-_opening = threading.Lock()
+_current: ContextVar["Recording | None"] = ContextVar("evals_recording", default=None)
+# The recordings that are open in any thread. While there is one, a step with no case is an error.
 _open: set["Recording"] = set()
-# A call that was given up on holds its recording, through its context, for as long as it runs.
-_abandoned: WeakSet["Recording"] = WeakSet()
 
+_IMPORTED_LATE = (
+    "The tools and tokens are unknown, because {0} was first imported during this case, too late "
+    "for its sub-agents to be seen. Put `import {0}` at the top of the file."
+)
 _NO_CONTEXT = """\
 record_step() was called from a thread that does not know which case it works for. \
 Start the work in a copy of the case's context:
@@ -44,96 +33,100 @@ Start the work in a copy of the case's context:
 
 
 class Recording:
-    """The steps and tokens recorded during one call. Use it once, as `with Recording():`."""
+    """What happens during one call of a target, or of a case's scorers.
 
-    # The threads that were there before, if this began as the only recording and still is.
-    _older_threads: list[threading.Thread] | None = None
-    # Reads what an SDK's agent has been seen to do.
-    _progress: Callable[[], AgentRun] | None
+    Inside `with Recording():`, context variables lead `record_step` and the frameworks' observers
+    to this object, also from tasks and from threads that were given a copy of the context. When
+    the call returns, `merged` joins three accounts of it, counting each step and token once: the
+    returned result, what the observers saw, and what the user recorded. When it raises or times
+    out, `steps` and `usage` give the last two.
+    """
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
         """Forget a try that was refused."""
-        self._progress = None
+        #: The tokens of each call of a built-in judge.
+        self.judged: list[Usage | None] = []
+        #: The Score that each of those calls gave, even if a scorer then made another of it.
+        self.verdicts: list[Any] = []
         self._steps: list[Step] = []
         self._calls = RecordedCalls()
-        self._seen = Observations()
-        # The tokens of each call of a built-in judge.
-        self.judged: list[Usage | None] = []
-        # The Score that each of those calls gave, even if a scorer then made another of it.
-        self.verdicts: list[Any] = []
-        # Calls that a recorded response asked for, whose results may be recorded next.
+        # Tool calls that a recorded response asked for, whose results may be recorded next.
         self._asked: list[Step] = []
+        self._observers = Observers()
+        self._frameworks = loaded_frameworks()
+        for framework in self._frameworks:
+            observe(framework)
+        if _current.get() is self:
+            current_observers.set(self._observers)
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
-        with _opening:
-            if not _open:
-                self._older_threads = threading.enumerate()
-            elif len(_open) == 1:
-                for recording in tuple(_open):
-                    recording._older_threads = None
-            _open.add(self)
+        self._observers_token = current_observers.set(self._observers)
+        _open.add(self)
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and _may_leave_work_running(kind):
-            _abandoned.add(self)
+    def __exit__(self, *_: object) -> None:
         _open.discard(self)
+        current_observers.reset(self._observers_token)
         _current.reset(self._token)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Take what is recorded in this block, inside a case's own recording."""
         token = _current.set(self)
+        observers_token = current_observers.set(self._observers)
         try:
             yield
         finally:
+            current_observers.reset(observers_token)
             _current.reset(token)
 
     @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""
-        return self.merged(AgentRun(None)).steps if self._steps or self._is_watched else []
+        if self._steps or self._observers.are_active:
+            return self.merged(AgentRun(None)).steps
+        return []
 
     @property
     def usage(self) -> Usage | None:
-        return self.merged(AgentRun(None)).usage if self._calls.usages or self._is_watched else None
-
-    @property
-    def _is_watched(self) -> bool:
-        return self._progress is not None or bool(self._seen.observers)
+        if self._calls.usages or self._observers.are_active:
+            return self.merged(AgentRun(None)).usage
+        return None
 
     def merged(self, run: AgentRun, result: object = None) -> AgentRun:
         """The run, read from `result`, with what was recorded; the same object if nothing was."""
-        if not (self._steps or self._calls.usages or self._is_watched or run.framework):
+        if not (self._steps or self._calls.usages or self._observers.are_active or run.framework):
             return run
-        responses = [result]
-        returned = run = self._seen.corrected(run)
-        error = run.error or error_behind(run, self._seen.replies() + self._calls.replies)
+        for observer in self._observers.primary(run):
+            run = observer.corrected(run)
+        returned, responses = run, [result]
+        error = run.error or error_behind(run, self._observers.replies() + self._calls.replies)
         if isinstance(run, ContainerRun) and self._calls.usages:
             run = self._calls.without_recorded(run)
             responses = [response for response, _ in run.responses]
-        if (progress := self._progress) is not None and (so_far := progress()).steps:
-            run = AgentRun.exactly(run.output, so_far.tools_used, so_far.steps, so_far.usage)
-        run = self._seen.completed(run, are_tokens_recorded=bool(self._calls.usages))
+        run = self._observers.completed(run, are_tokens_recorded=bool(self._calls.usages))
         if self._steps or self._calls.usages:
             run = self._with_recorded(run, responses)
         if error != run.error:
             run = copy(run)
             run.error = error
-        return self._seen.without_guesses(run, returned)
+        late = [name for name in loaded_frameworks() if name not in self._frameworks]
+        if late and (returned.framework or self._observers.primary(returned)):
+            return _unobserved(run, returned.declared or AgentRun(None), late[0])
+        return run
 
     def _with_recorded(self, run: AgentRun, responses: list[object]) -> AgentRun:
         recorded = self._steps.copy()
         if isinstance(run, Conversation):
-            run = without_history(recorded, run)
-        steps = merge_steps(recorded, run.steps)
+            run = merging.without_history(recorded, run)
+        steps = merging.merge_steps(recorded, run.steps)
         tools = run.tools_used
         if tools is not None or tools_shown(recorded) is not None:
-            tools = merge_tools(steps, tools or [])
+            tools = merging.merge_tools(steps, tools or [])
         has_further_turns = 0 < count_turns(recorded) < count_turns(steps)
         usage = self._calls.total(run.usage, responses, has_further_turns=has_further_turns)
         return AgentRun.exactly(run.output, tools, steps, usage)
@@ -141,18 +134,19 @@ class Recording:
     def _add(self, step: Step) -> None:
         if step["type"] == "tool":
             for index, asked in enumerate(self._asked):
-                if asked["name"] == step["name"] and same_call(asked, step):
+                if asked["name"] == step["name"] and merging.same_call(asked, step):
                     self._asked.pop(index).update(step)
                     return
         self._steps.append(step)
 
     def _add_run(self, run: AgentRun) -> None:
-        steps = [dict(step) for step in run.steps]
-        self._steps += steps
-        self._asked += [step for step in steps if step["type"] == "tool" and not is_answered(step)]
+        for step in map(dict, run.steps):
+            self._steps.append(step)
+            if step["type"] == "tool" and not merging.is_answered(step):
+                self._asked.append(step)
 
 
-def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> None:
+def record_step(step: object = None, /, *, usage: object = None, **fields: object) -> None:
     """Add a step to the trace of the case that is running. Outside an eval it does nothing.
 
         record_step("find", arguments={"query": query}, result=pages)   # a tool call
@@ -161,9 +155,12 @@ def record_step(step: Any = None, /, *, usage: Any = None, **fields: Any) -> Non
         record_step(response)       # an SDK's response: its turn, tool calls and tokens
 
     A dict is taken as a step, and further keywords are kept. Values are copied as they are now.
+    In a thread of your own, call it within a copy of the case's context.
     """
-    recording = _current.get() or _only_possible_recording()
+    recording = _current.get()
     if recording is None:
+        if _open:
+            raise EvalsError(_NO_CONTEXT)
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
@@ -186,62 +183,24 @@ def record_verdict(score: float) -> None:
         recording.verdicts.append(score)
 
 
-def is_recording() -> bool:
-    """Whether this code runs for a case's target or judge."""
-    return _current.get() is not None
-
-
-def current_observer(kind: type[_Observer]) -> _Observer | None:
-    """The running case's observer of this kind, made at its first use. None outside a case."""
-    if (recording := _current.get()) is None:
-        return None
-    observer: _Observer = recording._seen.observer(kind)
-    return observer
-
-
-def observer_of_target(kind: type[_Observer]) -> _Observer:
-    """The observer for a framework's own agent that is about to be run as the target."""
-    install_observers()
-    observer = current_observer(kind) or kind()
-    observer.sees_everything = True
-    return observer
-
-
-@contextmanager
-def watching(progress: Callable[[], AgentRun]) -> Iterator[None]:
-    """Let the case read an agent's steps so far, should the block raise or never end."""
-    recording = _current.get() or Recording()
-    recording._progress = progress
-    yield
-    recording._progress = None
-
-
-def _may_leave_work_running(error: type[BaseException]) -> bool:
-    """A cancellation or a time limit."""
-    return issubclass(error, TimeoutError) or error.__name__ == "CancelledError"
-
-
-def _only_possible_recording() -> Recording | None:
-    """The case of a thread without context: certain only if no other can have started it."""
-    running = tuple(_open)
-    if not running:
-        return None
-    if _abandoned:
-        gc.collect()  # A call that has ended may be held only by its own traceback.
-    older = running[0]._older_threads
-    if len(running) > 1 or _abandoned or older is None or threading.current_thread() in older:
-        raise EvalsError(_NO_CONTEXT)
-    return running[0]
+def _unobserved(run: AgentRun, declared: AgentRun, framework: str) -> AgentRun:
+    """The run with only the tools and tokens that the user declared, and a note that says why."""
+    note = {"type": "note", "content": _IMPORTED_LATE.format(framework.partition(".")[0])}
+    steps = [*run.steps, note]
+    return AgentRun.exactly(run.output, declared.tools_used, steps, declared.usage, run.error)
 
 
 def _as_run(step: object) -> AgentRun | None:
     if step is None or callable(step) or isinstance(step, str):
         return None
-    # A dict that only holds a response, as a tool's result, is a step.
-    return read_response(step) if isinstance(step, dict) else read_result(step)
+    if isinstance(step, dict):
+        # A dict that only holds a response, as a tool's result, is a step.
+        return read_response(step)
+    return read_result(step)
 
 
-def _described(step: object, fields: dict[str, Any]) -> Step:
+def _described(step: object, fields: dict[str, object]) -> Step:
+    """The step that the arguments of `record_step` describe."""
     if isinstance(step, str) or callable(step):
         fields = {"type": "tool", "name": tool_name(step)} | fields
     elif isinstance(step, Mapping):
@@ -257,13 +216,13 @@ def _described(step: object, fields: dict[str, Any]) -> Step:
     return as_step({key: _snapshot(value) for key, value in fields.items()})
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> object:
     if isinstance(value, dict):
         return {key: _copy(part) for key, part in value.items()}
     return _copy(value)
 
 
-def _copy(value: Any) -> Any:
+def _copy(value: object) -> object:
     try:
         return deepcopy(value)
     except Exception:  # It holds a lock, a socket or the like.

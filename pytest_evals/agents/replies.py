@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from pytest_evals.agents.containers import ContainerRun
 from pytest_evals.agents.reasoning import without_reasoning
-from pytest_evals.agents.run import AgentRun, Conversation, CutOff
+from pytest_evals.agents.run import AgentRun, ContainerRun, Conversation, CutOff
 from pytest_evals.agents.steps import last_reply
 
 _HOW_TO_GO_ON = (
@@ -42,4 +41,6 @@ def error_behind(run: AgentRun, replies: list[Reply]) -> str | None:
         if isinstance(text, str) and text.strip() in reply.texts:
             return reply.error
     error = next(reply.error for reply in reversed(replies) if reply.error)
-    return CutOff(f"{error}\n{_HOW_TO_GO_ON}") if isinstance(error, CutOff) else error
+    if isinstance(error, CutOff):
+        return CutOff(f"{error}\n{_HOW_TO_GO_ON}", error.code)
+    return error

@@ -4,41 +4,31 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from copy import copy
 from numbers import Number
-from typing import Any
 
-from pytest_evals.agents.containers import (
-    PLAIN_TYPES,
-    ContainerRun,
-    is_record,
-    may_be_result,
-    read_container,
-)
+from pytest_evals.agents.containers import PLAIN_TYPES, may_be_result, read_container
 from pytest_evals.agents.reasoning import may_hold_reasoning, without_reasoning
-from pytest_evals.agents.run import AgentRun, Conversation
+from pytest_evals.agents.run import AgentRun, ContainerRun, Conversation
 from pytest_evals.agents.shapes import field, has, packages
 from pytest_evals.agents.unreadable import UnreadableResult as UnreadableResult
 from pytest_evals.agents.unreadable import how_to_unwrap
+from pytest_evals.values.fields import is_record
 
 _VALUE_PACKAGES = frozenset({"datetime", "enum", "ipaddress", "pathlib", "uuid"})
-_RECORD_SIGNS = (
-    "__dataclass_fields__",
-    "__struct_fields__",
-    "__attrs_attrs__",
-    "model_dump",
-    "__fields__",
-    "__array__",
-)
+# Arrays, and objects that act like pydantic's models, such as those of its first version.
+_VALUE_SIGNS = ("__array__", "__fields__", "model_dump")
 
 
 def read_result(value: object) -> AgentRun | None:
     """The run that a target's return value describes; None if the value is itself the answer."""
     if isinstance(value, str):
-        return _read_text(value) if may_hold_reasoning(value) else None
+        return _read_text(value)
     if type(value) in PLAIN_TYPES:
         return None
     if (run := read_response(value)) is not None:
         return run
-    if isinstance(value, dict | list | tuple) and (run := read_container(value, read_response)):
+    if isinstance(value, dict | list | tuple):
+        if (run := read_container(value, read_response)) is None:
+            _require_value(value)
         return run
     _require_value(value)
     return read_container(value, read_response) if is_record(value) else None
@@ -55,11 +45,11 @@ def read_response(value: object) -> AgentRun | None:
     if (run := sdks.read(value)) is not None:
         return without_reasoning(run)
     if not isinstance(value, dict) and hasattr(value, "output") and hasattr(value, "tools_used"):
-        parts = [field(value, name) for name in ("output", "tools_used", "steps", "usage", "error")]
-        if not isinstance(parts[2], list | tuple):  # Often a count.
-            parts[2] = ()
-        parts[4] = parts[4] or None  # In a class of the user's own, False is only "no error".
-        return _with_answer_read(AgentRun(*parts))
+        steps = field(value, "steps")
+        if not isinstance(steps, list | tuple):  # A user's own class often keeps a count there.
+            steps = ()
+        usage, error = field(value, "usage"), field(value, "error")
+        return _with_answer_read(AgentRun(value.output, value.tools_used, steps, usage, error))
     return None
 
 
@@ -76,6 +66,8 @@ def plain_run(value: object) -> AgentRun:
 
 
 def _read_text(text: str) -> AgentRun | None:
+    if not may_hold_reasoning(text):
+        return None
     whole = AgentRun(text)
     run = without_reasoning(whole)
     return None if run is whole else run
@@ -94,7 +86,8 @@ def _with_answer_read(run: AgentRun) -> AgentRun:
         whole.framework = inner.framework
     elif run.steps and isinstance(inner, Conversation):
         whole = AgentRun.exactly(inner.output, inner.tools_used, inner.steps)
-    whole.tools_used = inner.tools_used if run.tools_used is None else run.tools_used
+    if run.tools_used is not None:
+        whole.tools_used = run.tools_used
     whole.steps, whole.usage = run.steps or inner.steps, run.usage or inner.usage
     whole.error, whole.accept_cut_off = run.error or inner.error, run.accept_cut_off
     whole.declared, whole.is_read = run, True
@@ -112,20 +105,25 @@ def _is_plain_container(value: object) -> bool:
 
 
 def _require_value(value: object) -> None:
+    """Refuse what cannot be an answer, such as a stream or a piece of an SDK's response."""
     if _is_plain_container(value):
         return
     from pytest_evals.agents import sdks
 
-    sample = value[0] if isinstance(value, list | tuple) and value else value
-    if sdks.is_internal(sample) or not _is_value(value):
-        raise UnreadableResult(how_to_unwrap(sample if _is_value(value) else value))
+    if not _is_value(value):
+        raise UnreadableResult(how_to_unwrap(value))
+    if isinstance(value, list | tuple) and value:
+        value = value[0]
+    if sdks.is_internal(value):
+        raise UnreadableResult(how_to_unwrap(value))
 
 
-def _is_value(value: Any) -> bool:
+def _is_value(value: object) -> bool:
     if isinstance(value, BaseException | type) or has(value, "__next__") or has(value, "__anext__"):
         return False
     return (
         isinstance(value, Number | Sequence | Mapping | Set)
-        or any(hasattr(type(value), sign) for sign in _RECORD_SIGNS)
+        or is_record(value)
+        or any(hasattr(type(value), sign) for sign in _VALUE_SIGNS)
         or not _VALUE_PACKAGES.isdisjoint(packages(value))
     )

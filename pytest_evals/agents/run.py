@@ -41,23 +41,23 @@ class AgentRun:
     def __init__(
         self,
         output: Any,
-        tools_used: Iterable[Any] | None = None,
-        steps: Iterable[Any] | None = (),
-        usage: Any = None,
+        tools_used: Iterable[object] | None = None,
+        steps: Iterable[object] | None = (),
+        usage: object = None,
         error: object = None,
         *,
         accept_cut_off: bool = False,
     ) -> None:
         self.output = output
-        self.steps: list[Step] = (
-            [as_step(step) for step in _several(steps, "steps")] if steps else []
-        )
+        self.steps: list[Step] = []
+        if steps:
+            self.steps = [as_step(step) for step in _several(steps, "steps")]
         self.tools_used: list[str] | None = None
         if tools_used is not None:
             self.tools_used = [tool_name(tool) for tool in _several(tools_used, "tools_used")]
         elif self.steps:
             self.tools_used = tools_shown(self.steps)
-        self.usage: Usage | None = None if usage is None else read_usage(usage)
+        self.usage: Usage | None = read_usage(usage)
         self.error: str | None = error_text(error) if error else None
         self.accept_cut_off = accept_cut_off
         # Whether `output` is the answer already. Reading it again could take a part of it
@@ -88,6 +88,10 @@ class AgentRun:
         run.is_read = True
         return run
 
+    def parts(self) -> list["AgentRun"]:
+        """The run of each response or result that this one was read from."""
+        return [self]
+
     @property
     def was_cut_off(self) -> bool:
         """Whether the error is that the reply stopped early. `output` is then the partial text."""
@@ -117,13 +121,26 @@ class Conversation(AgentRun):
     earlier_steps: Callable[[], int]
 
 
+class ContainerRun(AgentRun):
+    """The run of a container. Its output is the container, with each response as its answer."""
+
+    __slots__ = ("responses",)
+    # Each response with its own run, so that one which was also recorded can count once.
+    responses: list[tuple[object, AgentRun]]
+
+    def parts(self) -> list[AgentRun]:
+        return [run for _, run in self.responses]
+
+
 def error_text(error: object) -> str:
     if isinstance(error, BaseException):
         return f"{type(error).__name__}: {error}"
-    return error if isinstance(error, ReportedError) else str(error)
+    if isinstance(error, ReportedError):
+        return error
+    return str(error)
 
 
-def _several(given: Any, name: str) -> Iterable[Any]:
+def _several(given: object, name: str) -> Iterable[object]:
     """One name or one step given bare must not be taken apart."""
     if isinstance(given, str) or (isinstance(given, Mapping) and {"type", "name"} & set(given)):
         return [given] if given else []

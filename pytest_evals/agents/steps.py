@@ -1,11 +1,11 @@
 """Bring a user's own steps into the one form of a trace."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import msgspec
 
 from pytest_evals.store.records import Step
+from pytest_evals.values.fields import fields_of
 
 _SIGNS_OF_A_CALL = frozenset({"arguments", "args", "result", "error"})
 
@@ -27,12 +27,14 @@ def tools_shown(steps: list[Step]) -> list[str] | None:
     if names := tool_names(steps):
         return names
     kinds = {step["type"] for step in steps}
-    return [] if "model" in kinds and kinds <= {"model", "note", "reasoning"} else None
+    if "model" in kinds and kinds <= {"model", "note", "reasoning"}:
+        return []
+    return None
 
 
 def as_step(given: object) -> Step:
     """A user's step as a new dict with a "type". Their own keys are kept."""
-    step = _fields_of(given)
+    step = dict(fields_of(given) or {"content": given})
     if step.get("type") is None:
         step["type"] = "tool" if _is_call(step) else "note"
     step["type"] = str(getattr(step["type"], "value", step["type"]))
@@ -51,23 +53,13 @@ def tool_name(tool: object) -> str:
     return next((name for name in names if isinstance(name, str)), None) or str(tool)
 
 
-def _fields_of(given: Any) -> Step:
-    if isinstance(given, Mapping):
-        return dict(given)
-    for listing in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__", "_fields"):
-        if names := getattr(type(given), listing, None):
-            return {name: getattr(given, name, None) for name in names}
-    public = {k: v for k, v in getattr(given, "__dict__", {}).items() if not k.startswith("_")}
-    return public or {"content": given}
-
-
 def _is_call(step: Step) -> bool:
     if isinstance(step.get("tool"), str):
         return True
     return isinstance(step.get("name"), str) and not _SIGNS_OF_A_CALL.isdisjoint(step)
 
 
-def decoded(arguments: object) -> Any:
+def decoded(arguments: object) -> object:
     """Models write arguments as JSON text. What is not a JSON object is kept as it was written."""
     if not isinstance(arguments, str):
         return arguments

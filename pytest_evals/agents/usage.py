@@ -1,9 +1,8 @@
 """Token counts, from whatever form they are reported in."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from pytest_evals.agents.shapes import listed, tag
+from pytest_evals.agents.shapes import field, listed, tag
 from pytest_evals.store.records import Usage
 
 # Anthropic and Bedrock leave these out of the input tokens; the others count them in.
@@ -21,10 +20,14 @@ def read_usage(reported: object) -> Usage | None:
         return reported
     if type(reported) is tuple and len(reported) == 2:
         reported = {"input_tokens": reported[0], "output_tokens": reported[1]}
+    elif isinstance(reported, Mapping):
+        reported = dict(reported)
     usage = _plain_usage(reported) or _gemini_usage(reported)
     if iterations := listed(reported, "iterations"):
         usage = _with_iterations(usage, iterations)
-    return usage if usage is not None and (usage.input_tokens or usage.output_tokens) else None
+    if usage == Usage(0, 0):
+        return None
+    return usage
 
 
 def total_usage(turns: Iterable[object]) -> Usage | None:
@@ -66,10 +69,9 @@ def _with_iterations(usage: Usage | None, iterations: list[object]) -> Usage | N
     return total_usage(parts)
 
 
-def _count(reported: Any, *names: str) -> int | None:
+def _count(reported: object, *names: str) -> int | None:
     for name in names:
-        keyed = isinstance(reported, Mapping)
-        count: Any = reported.get(name) if keyed else getattr(reported, name, None)
+        count = field(reported, name)
         if hasattr(count, "__index__") or (isinstance(count, float) and count.is_integer()):
             return int(count) if count >= 0 else None
     return None

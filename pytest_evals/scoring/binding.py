@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pytest_evals.agents.signatures import is_async
+from pytest_evals.agents.target import is_async
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive

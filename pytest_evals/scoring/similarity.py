@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from pytest_evals.agents.signatures import is_async
+from pytest_evals.agents.target import is_async
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import (

@@ -1,6 +1,5 @@
 import contextvars
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,12 +16,6 @@ WHOLE_LOOP = [
     {"type": "tool", "name": "find", "arguments": {"q": 1}, "result": "one"},
     {"type": "model", "content": "Done"},
 ]
-
-
-@pytest.fixture(autouse=True)
-def no_abandoned_calls(monkeypatch):
-    """Other tests leave hung calls behind in this process."""
-    monkeypatch.setattr("pytest_evals.agents.recording._abandoned", weakref.WeakSet())
 
 
 def in_new_thread(work):
@@ -152,44 +145,22 @@ def test_repeated_calls_are_all_kept():
     assert recording.merged(AgentRun("a", ["find", "send"])).tools_used == ["find", "find", "send"]
 
 
-def test_a_thread_started_by_the_only_case_records_into_it():
-    with Recording() as recording:
+def test_a_thread_without_the_cases_context_is_refused():
+    with Recording() as recording, pytest.raises(EvalsError, match=r"contextvars\.copy_context"):
         in_new_thread(lambda: record_step("find"))
-    assert recording.steps == [{"type": "tool", "name": "find"}]
+    assert recording.steps == []
 
 
-def test_a_thread_that_another_case_may_have_started_is_refused():
+def test_a_thread_with_a_copy_of_the_context_records_into_its_own_case():
     with Recording() as first:
-        with Recording(), pytest.raises(EvalsError, match=r"contextvars\.copy_context"):
-            in_new_thread(lambda: record_step("find"))
-        with pytest.raises(EvalsError, match="copy_context"):
-            in_new_thread(lambda: record_step("find"))
-    assert first.steps == []
+        context = contextvars.copy_context()
+        with Recording() as second:
+            in_new_thread(lambda: context.run(record_step, "find"))
+    assert (first.steps, second.steps) == ([{"type": "tool", "name": "find"}], [])
 
 
-def test_a_thread_left_by_an_earlier_case_is_refused():
-    with ThreadPoolExecutor(1) as pool:
-        with Recording():
-            pool.submit(record_step, "mine").result()
-        with Recording() as later:
-            assert isinstance(pool.submit(record_step, "stray").exception(), EvalsError)
-            pool.submit(contextvars.copy_context().run, record_step, "find").result()
-    assert later.steps == [{"type": "tool", "name": "find"}]
-
-
-def test_no_thread_is_trusted_while_a_timed_out_call_still_runs():
-    hung = []
-
-    def time_out():
-        with Recording():
-            hung.append(contextvars.copy_context())
-            raise TimeoutError
-
-    with pytest.raises(TimeoutError):
-        time_out()
-    with Recording(), pytest.raises(EvalsError):
-        in_new_thread(lambda: record_step("stray"))
-    hung.clear()
-    with Recording() as recording:
-        in_new_thread(lambda: record_step("find"))
-    assert len(recording.steps) == 1
+def test_a_thread_records_nothing_once_no_case_is_running():
+    with pytest.raises(TimeoutError), Recording() as recording:
+        raise TimeoutError
+    in_new_thread(lambda: record_step("stray"))
+    assert recording.steps == []

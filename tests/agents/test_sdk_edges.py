@@ -324,14 +324,18 @@ def test_a_loop_per_call_gets_advice():
     assert all("await agent.run" in advice(error) for error in errors)
 
 
-def test_a_sync_only_part_costs_no_second_call(run):
+def test_sync_only_tool_middleware_names_the_function_to_write(run):
     from langchain.agents.middleware import wrap_tool_call
 
-    asked = []
+    started = []
     passes_on = wrap_tool_call(lambda request, handler: handler(request), name="passes_on")
     agent = sdk_agents.langgraph("tools", middleware=[passes_on])
-    watched = agent.with_listeners(on_start=lambda _: asked.append(1))
-    assert (run(watched).usage, asked) == (BOTH_TURNS, [1])
+    with pytest.raises(EvalsError, match="no async form") as caught:
+        run(agent.with_listeners(on_start=lambda _: started.append(1)))
+    assert started == [1]
+    assert 'return graph.invoke({"messages": [("user", question)]})' in str(caught.value)
+    result = run(lambda question: agent.invoke({"messages": [("user", question)]}))
+    assert (result.output, result.tools_used, result.usage) == (answer(3), ["lookup"], BOTH_TURNS)
 
 
 def test_a_sync_only_agent_may_be_called_from_an_async_chain(run):

@@ -4,8 +4,7 @@ Anthropic's blocks, the items of a Response, and LangChain's copies of both carr
 Bedrock's and Gemini's are first brought into Anthropic's form.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from pytest_evals.agents.run import CutOff
 from pytest_evals.agents.sdks.stops import cut_off
@@ -17,7 +16,7 @@ _TEXT_KINDS = frozenset({"text", "input_text", "output_text", "refusal"})
 _CLIENT_CALLS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call"})
 
 
-def blocks_of(content: object) -> list[Any]:
+def blocks_of(content: object) -> list[object]:
     """A message's content, or a Response's output, as one flat list of blocks."""
     return list(_flattened(content))
 
@@ -27,7 +26,7 @@ def text_of(content: object) -> str:
     return "".join(map(_text_in, blocks_of(content)))
 
 
-def add_reply(trace: Trace, blocks: list[Any]) -> None:
+def add_reply(trace: Trace, blocks: Sequence[object]) -> None:
     """Add a model's turn. Its step keeps all the text, though only the last part may answer."""
     passages, answers = [""], [""]
     for block in blocks:
@@ -45,6 +44,15 @@ def add_reply(trace: Trace, blocks: list[Any]) -> None:
     trace.model("\n\n".join(filter(None, passages)), answer)
 
 
+def add_turn(trace: Trace, items: object) -> CutOff | None:
+    """Add a model's turn and its tool calls. Return the error that its blocks show, if any."""
+    blocks = blocks_of(items)
+    add_reply(trace, blocks)
+    for block in blocks:
+        add_tool_block(trace, block)
+    return unfinished(blocks, trace.answer)
+
+
 def add_tool_block(trace: Trace, block: object) -> None:
     """Add a block that is a tool's call or its result. Any other is passed over."""
     kind = tag(block, "type") or ""
@@ -57,15 +65,17 @@ def add_tool_block(trace: Trace, block: object) -> None:
         trace.result(call_id, result_of(field(block, "output")))
     elif _is_call(block):
         trace.call(call_id, _tool_name(block), arguments_of(block))
-        if (error := field(block, "error")) or field(block, "output") is not None:
-            trace.result(call_id, error or field(block, "output"), failed=bool(error))
+        if error := field(block, "error"):
+            trace.result(call_id, error, failed=True)
+        elif (output := field(block, "output")) is not None:
+            trace.result(call_id, output)
 
 
 def is_client_call(block: object) -> bool:
     return tag(block, "type") in _CLIENT_CALLS
 
 
-def unfinished(blocks: list[Any], answer: str) -> CutOff | None:
+def unfinished(blocks: Sequence[object], answer: str) -> CutOff | None:
     """The error of a reply whose own blocks show that it has no final answer."""
     kinds = {tag(block, "type") for block in blocks}
     if "mcp_approval_request" in kinds:
@@ -93,7 +103,7 @@ def result_of(content: object) -> object:
     return content
 
 
-def _flattened(content: object) -> Iterator[Any]:
+def _flattened(content: object) -> Iterator[object]:
     if isinstance(content, list | tuple):
         for part in content:
             yield from _flattened(part)
@@ -112,7 +122,7 @@ def _flattened(content: object) -> Iterator[Any]:
         yield _typed(content)
 
 
-def _typed(block: object) -> Any:
+def _typed(block: object) -> object:
     """Bedrock names a block's kind by its only key."""
     if not isinstance(block, dict) or "type" in block:
         return block

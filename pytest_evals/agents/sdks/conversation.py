@@ -1,8 +1,6 @@
 """Lists of chat messages, in the forms of OpenAI, Anthropic, Ollama and Bedrock."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any
 
 from pytest_evals.agents.run import AgentRun, Conversation, CutOff
 from pytest_evals.agents.sdks.blocks import (
@@ -29,7 +27,7 @@ def read(value: object) -> AgentRun | None:
     trace = follow(value)
     error = _unfinished_end(value, trace.answer)
     run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps, error=error)
-    run.earlier_steps = partial(_earlier_steps, value)
+    run.earlier_steps = lambda: len(follow(value[: _last_question(value)]).steps)
     return run
 
 
@@ -43,7 +41,9 @@ def read_message(
     return last_turn(trace, usage, parsed, error)
 
 
-def last_turn(trace: Trace, usage: object, parsed: object = None, error: Any = None) -> AgentRun:
+def last_turn(
+    trace: Trace, usage: object, parsed: object = None, error: str | None = None
+) -> AgentRun:
     """The run of one raw response.
 
     It may be the end of a hand-written tool loop, so having no tool call does not show that
@@ -76,7 +76,7 @@ def follow(messages: Iterable[object]) -> Trace:
     return trace
 
 
-def spoken_or_refused(message: object) -> list[Any]:
+def spoken_or_refused(message: object) -> list[object]:
     """The blocks for what a chat message says outside its content."""
     if transcript := tag(field(message, "audio"), "transcript"):
         return [{"type": "text", "text": transcript}]
@@ -87,9 +87,11 @@ def spoken_or_refused(message: object) -> list[Any]:
     return []
 
 
-def _reply_blocks(message: object) -> list[Any]:
+def _reply_blocks(message: object) -> list[object]:
     blocks = blocks_of(message)
-    return blocks if text_of(blocks) else blocks + spoken_or_refused(message)
+    if not text_of(blocks):
+        blocks += spoken_or_refused(message)
+    return blocks
 
 
 def is_whole_response(item: object) -> bool:
@@ -142,7 +144,7 @@ def _is_call_item(item: object) -> bool:
 def _unfinished_end(items: Sequence[object], answer: str) -> CutOff | None:
     """Only the last reply counts, and only a request for approval that has had no response."""
     answered = [field(item, "approval_request_id") for item in items]
-    blocks: list[Any] = []
+    blocks: list[object] = []
     reason = None
     for item in items[_last_question(items) :]:
         if tag(item, "role") == "assistant":
@@ -151,10 +153,6 @@ def _unfinished_end(items: Sequence[object], answer: str) -> CutOff | None:
         elif tag(item, "role") is None and (tag(item, "id") or "") not in answered:
             blocks.append(item)
     return stop_error(reason, answer) or unfinished(blocks, answer)
-
-
-def _earlier_steps(messages: Sequence[object]) -> int:
-    return len(follow(messages[: _last_question(messages)]).steps)
 
 
 def _last_question(messages: Sequence[object]) -> int:

@@ -1,7 +1,6 @@
 """Gemini's responses and chat histories: google-genai's objects, their dumps, or the API's JSON."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pytest_evals.agents.run import AgentRun, Conversation, CutOff
 from pytest_evals.agents.sdks.blocks import add_reply, add_tool_block
@@ -51,7 +50,7 @@ def read(value: object) -> AgentRun | None:
     return None
 
 
-def _has_only_response_keys(value: dict[Any, Any]) -> bool:
+def _has_only_response_keys(value: dict[object, object]) -> bool:
     """A user's own dict may well keep a response's tokens or feedback beside the answer."""
     return all(str(key).replace("_", "").lower() in _RESPONSE_KEYS for key in value)
 
@@ -99,7 +98,7 @@ def _after_last_question(contents: Sequence[object]) -> int:
 
 def _follow(contents: Sequence[object]) -> Trace:
     trace = Trace()
-    turns: list[tuple[bool, list[dict[str, Any]]]] = []
+    turns: list[tuple[bool, list[dict[str, object]]]] = []
     for content in contents:
         is_reply = tag(content, "role") == "model"
         # The history of a streamed chat has an entry for each chunk of a reply.
@@ -114,24 +113,21 @@ def _follow(contents: Sequence[object]) -> Trace:
     return trace
 
 
-def _as_block(part: object) -> dict[str, Any]:
+def _as_block(part: object) -> dict[str, object]:
     """A part in the form of Anthropic's blocks. A call with no id is known by its name."""
     if call := _field(part, "function_call"):
         name = tag(call, "name")
-        block = {"type": "tool_use", "id": tag(call, "id") or name, "name": name}
-        return block | {"input": field(call, "args") or {}}
+        return _call_block("tool_use", tag(call, "id") or name, name, field(call, "args") or {})
     if result := _field(part, "function_response"):
         return _result_block(tag(result, "id") or tag(result, "name"), field(result, "response"))
     if code := _field(part, "executable_code"):
-        block = {"type": "server_tool_use", "id": "code", "name": "code_execution"}
-        return block | {"input": {"code": tag(code, "code")}}
+        return _call_block("server_tool_use", "code", "code_execution", {"code": tag(code, "code")})
     if result := _field(part, "code_execution_result"):
         key = "result" if _text(result, "outcome") == "OUTCOME_OK" else "error"
         return _result_block("code", {key: field(result, "output")})
     if call := _field(part, "tool_call"):
         name = _text(call, "tool_name") or (_text(call, "tool_type") or "tool").lower()
-        block = {"type": "server_tool_use", "id": tag(call, "id"), "name": name}
-        return block | {"input": field(call, "args")}
+        return _call_block("server_tool_use", tag(call, "id"), name, field(call, "args"))
     if result := _field(part, "tool_response"):
         return _result_block(tag(result, "id"), field(result, "response"))
     if field(part, "thought"):
@@ -139,12 +135,17 @@ def _as_block(part: object) -> dict[str, Any]:
     return {"type": "text", "text": tag(part, "text")}
 
 
-def _result_block(call_id: str | None, response: object) -> dict[str, Any]:
+def _call_block(kind: str, id: object, name: object, arguments: object) -> dict[str, object]:
+    return {"type": kind, "id": id, "name": name, "input": arguments}
+
+
+def _result_block(id: object, response: object) -> dict[str, object]:
     """The SDK wraps what a function returns or raises in a dict of one key."""
-    keys = list(response) if isinstance(response, dict) else []
-    content = field(response, keys[0]) if keys in (["result"], ["error"]) else response
-    block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
-    return block | {"is_error": keys == ["error"]}
+    is_error = False
+    if isinstance(response, dict) and response.keys() in ({"result"}, {"error"}):
+        is_error = "error" in response
+        (response,) = response.values()
+    return {"type": "tool_result", "tool_use_id": id, "content": response, "is_error": is_error}
 
 
 def _add_grounding(trace: Trace, candidate: object) -> None:
@@ -154,7 +155,7 @@ def _add_grounding(trace: Trace, candidate: object) -> None:
         trace.call(None, "google_search", {"queries": queries})
 
 
-def _field(value: object, name: str) -> Any:
+def _field(value: object, name: str) -> object:
     """The SDK writes `finish_reason` where the API writes `finishReason`."""
     if isinstance(value, dict) and name not in value:
         first, *others = name.split("_")

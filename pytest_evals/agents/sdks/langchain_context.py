@@ -5,6 +5,7 @@ looks for. What was taken out is kept in the trace.
 """
 
 import json
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -19,7 +20,8 @@ class Context:
         self._runnable = runnable
         self._input = input
         self._is_graph = is_graph
-        self._given: list[dict[str, Any]] = [input] if isinstance(input, dict) else []
+        # The input, if it is a dict, and the variables of each prompt.
+        self._given: list[object] = [input]
         self._retrieved: list[str] = []
         self._prompts: list[str] = []
 
@@ -31,7 +33,7 @@ class Context:
     def add_prompts(self, prompts: list[str]) -> None:
         self._prompts += prompts
 
-    def add_documents(self, documents: list[object]) -> None:
+    def add_documents(self, documents: Sequence[object]) -> None:
         self._retrieved += filter(None, (tag(one, "page_content") for one in documents))
 
     def removed_from(self, run: AgentRun, written: list[str]) -> AgentRun:
@@ -78,7 +80,7 @@ class Context:
             return False
         if isinstance(value, str) and value is self._input:
             return True
-        return any(key in given and given[key] is value for given in self._given)
+        return any(isinstance(given, dict) and given.get(key) is value for given in self._given)
 
 
 def _only_passes_on(runnable: Any, key: str) -> bool:
@@ -90,12 +92,8 @@ def _only_passes_on(runnable: Any, key: str) -> bool:
     if has(runnable, "mapper"):  # This is `assign()`.
         return key not in runnable.mapper.steps__
     if has(runnable, "steps__"):  # This is a dict of branches.
-        return _is_passthrough(runnable.steps__.get(key))
+        return type(runnable.steps__.get(key)).__name__ == "RunnablePassthrough"
     return False
-
-
-def _is_passthrough(runnable: object) -> bool:
-    return type(runnable).__name__ == "RunnablePassthrough"
 
 
 def _is_in(value: object, written: list[str]) -> bool:

@@ -14,7 +14,7 @@ from pytest_evals.agents.sdks.blocks import (
     unfinished,
 )
 from pytest_evals.agents.sdks.conversation import last_turn, spoken_or_refused
-from pytest_evals.agents.sdks.stops import cut_off, stop_error
+from pytest_evals.agents.sdks.stops import cut_off, incomplete, stop_error
 from pytest_evals.agents.shapes import declares, field, has, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
@@ -46,14 +46,15 @@ _EXECUTOR_STOPS = (
 )
 
 
-class ChatState(dict[str, Any]):
+class ChatState(dict[str, object]):
     """A graph's state whose messages are plain dicts, and which would pass for plain data."""
 
 
 def read(value: Any) -> AgentRun | None:
     if has(value, "value", "interrupts"):
         unwrapped = read(value.value) or AgentRun(value.value)
-        unwrapped.error = _PAUSED if value.interrupts else unwrapped.error
+        if value.interrupts:
+            unwrapped.error = _PAUSED
         return unwrapped
     if _is_reply(message := _unwrapped(value)):
         return _from_reply(message)
@@ -95,8 +96,7 @@ def add_turn(trace: Trace, reply: object) -> str | None:
 
 def metadata_error(metadata: object, text: str) -> CutOff | None:
     if tag(metadata, "status") == "incomplete":
-        reason = tag(field(metadata, "incomplete_details"), "reason")
-        return cut_off(f"incomplete: {reason}" if reason else "incomplete", text)
+        return incomplete(metadata, text)
     if tag(metadata, "status") in ("failed", "cancelled", "queued", "in_progress"):
         return cut_off(field(metadata, "status"), text)
     blocked = field(field(metadata, "prompt_feedback"), "block_reason")
@@ -109,7 +109,7 @@ def metadata_error(metadata: object, text: str) -> CutOff | None:
     return None if normalized == "other" else stop_error(normalized, text)
 
 
-def output_tools(state: dict[str, Any]) -> set[str]:
+def output_tools(state: dict[str, object]) -> set[str]:
     """The names of the tools that create_agent made up to carry a structured response."""
     response, messages = state.get("structured_response"), listed(state, "messages")
     results = [message for message in messages if tag(message, "type") == "tool"]
@@ -148,11 +148,12 @@ def _from_reply(reply: object) -> AgentRun:
     error = add_turn(trace, reply)
     run = last_turn(trace, field(reply, "usage_metadata"), error=error)
     run.is_response = _came_from_a_model(reply)
-    run.framework = FRAMEWORK if run.is_response else None
+    if run.is_response:
+        run.framework = FRAMEWORK
     return run
 
 
-def _from_raw_and_parsed(result: dict[str, Any]) -> AgentRun:
+def _from_raw_and_parsed(result: dict[str, object]) -> AgentRun:
     """With `include_raw=True`, the message's tool call only carries the parsed value."""
     raw = without_reasoning(_from_reply(result["raw"]))
     steps = [step for step in raw.steps if step["type"] != "tool"]
@@ -182,7 +183,7 @@ def _from_state(state: dict[str, Any]) -> AgentRun | None:
     return run
 
 
-def _from_messages(given: Any, made_up_tools: set[str] | None = None) -> AgentRun | None:
+def _from_messages(given: object, made_up_tools: set[str] | None = None) -> AgentRun | None:
     if not isinstance(given, list) or not given or not is_message(_unwrapped(given[0])):
         return None
     messages = [_unwrapped(message) for message in given]
@@ -205,7 +206,7 @@ def _from_messages(given: Any, made_up_tools: set[str] | None = None) -> AgentRu
     return run
 
 
-def _follow(messages: list[Any], made_up_tools: set[str]) -> AgentRun:
+def _follow(messages: list[object], made_up_tools: set[str]) -> AgentRun:
     trace, error = Trace(), None
     for message in messages:
         if _is_reply(message):
@@ -221,14 +222,15 @@ def _follow(messages: list[Any], made_up_tools: set[str]) -> AgentRun:
     return trace.run(trace.answer, usage, error)
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: object) -> object:
     """The fields of a message that `message_to_dict` or `dumpd` has wrapped; else the value."""
-    if isinstance(value, dict):
-        if value.keys() == {"type", "data"} and is_message(value["data"]):
-            return value["data"]
-        if "lc" in value and "messages" in listed(value, "id"):
-            fields = value.get("kwargs")
-            return {"response_metadata": {}} | fields if isinstance(fields, dict) else value
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"type", "data"} and is_message(value["data"]):
+        return value["data"]
+    fields = value.get("kwargs")
+    if "lc" in value and "messages" in listed(value, "id") and isinstance(fields, dict):
+        return {"response_metadata": {}} | fields
     return value
 
 

@@ -4,15 +4,15 @@ This file imports LangChain, so it is loaded only once LangChain is.
 """
 
 import json
+from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from pytest_evals.agents.observers import Observer
+from pytest_evals.agents.observers import Observer, current_observer
 from pytest_evals.agents.reasoning import without_reasoning
-from pytest_evals.agents.recording import current_observer
 from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.blocks import text_of
@@ -40,12 +40,17 @@ class _Turn(NamedTuple):
 
 
 class LangChainObserver(Observer, BaseCallbackHandler):
-    """A tool call is seen twice, when a model asks for it and when it runs, and is one step."""
+    """Builds a case's trace from LangChain's callbacks, and corrects the answer by it.
+
+    A tool call is seen twice, when a model asks for it and when it runs, and is one step. Each
+    model reply is kept too, so that a string which a parser returned can be traced to its reply.
+    """
 
     framework = FRAMEWORK
     run_inline = True
 
     def __init__(self) -> None:
+        # Whether any part of a chain or graph has finished.
         self.has_worked = False
         # Set where the runnable is the target, to take its input and context out of its answer.
         self.context: Context | None = None
@@ -59,34 +64,35 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         # The error of the latest model call, if it raised.
         self._failure: str | None = None
 
-    def on_chain_start(self, serialized: Any, inputs: Any, **call: Any) -> None:
+    def on_chain_start(self, serialized: object, inputs: object, **call: object) -> None:
         if self.context and call.get("run_type") == "prompt" and not self._turns:
             self.context.add_prompt_variables(
                 inputs, listed(field(serialized, "kwargs"), "input_variables")
             )
 
-    def on_chain_end(self, outputs: Any, **_: Any) -> None:
+    def on_chain_end(self, outputs: object, **_: object) -> None:
         self.has_worked = True
         if isinstance(outputs, dict) and outputs.get("structured_response") is not None:
             self._made_up_tools |= output_tools(outputs)
 
-    def on_retriever_end(self, documents: Any, **_: Any) -> None:
+    def on_retriever_end(self, documents: Sequence[object], **_: object) -> None:
         if self.context:
             self.context.add_documents(documents)
 
-    def on_chat_model_start(self, serialized: Any, messages: Any, **call: Any) -> None:
+    def on_chat_model_start(self, serialized: object, messages: Any, **call: object) -> None:
         schema = field(field(call.get("options"), "ls_structured_output_format"), "schema")
         if name := tag(schema, "title"):
             self._made_up_tools.add(name)
         if self.context:
             self.context.add_prompts([text_of(one.content) for chat in messages for one in chat])
 
-    def on_llm_start(self, serialized: Any, prompts: list[str], **_: Any) -> None:
+    def on_llm_start(self, serialized: object, prompts: list[str], **_: object) -> None:
         if self.context:
             self.context.add_prompts(prompts)
 
-    def on_llm_end(self, response: Any, **_: Any) -> None:
-        generation, trace = response.generations[0][0], Trace()
+    def on_llm_end(self, response: Any, **_: object) -> None:
+        generation = response.generations[0][0]
+        trace = Trace()
         reply = field(generation, "message")
         if reply is None:
             trace.model(generation.text)
@@ -104,24 +110,25 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         self._turns.append(_Turn(texts, read.output, usage, error or read.error))
         self._failure = None
 
-    def on_llm_error(self, error: BaseException, **_: Any) -> None:
+    def on_llm_error(self, error: BaseException, **_: object) -> None:
         self._failure = error_text(error)
 
-    def on_tool_start(self, serialized: Any, input_str: str, **call: Any) -> None:
+    def on_tool_start(self, serialized: object, input_str: str, **call: object) -> None:
         name, inputs = str(field(serialized, "name")), call.get("inputs")
         step = self._take_asked(name, call.get("tool_call_id"), inputs)
         if step is None:
             trace = Trace()
             trace.call(None, name, input_str if inputs is None else inputs)
-            self._steps.append(step := trace.steps[0])
+            (step,) = trace.steps
+            self._steps.append(step)
         self._running[call["run_id"]] = step
 
-    def on_tool_end(self, output: Any, **call: Any) -> None:
+    def on_tool_end(self, output: object, **call: object) -> None:
         key = "error" if tag(output, "status") == "error" else "result"
         content = field(output, "content") if is_message(output) else output
         self._running.pop(call["run_id"], {})[key] = content
 
-    def on_tool_error(self, error: BaseException, **call: Any) -> None:
+    def on_tool_error(self, error: BaseException, **call: object) -> None:
         self._running.pop(call["run_id"], {})["error"] = error_text(error)
 
     def so_far(self) -> AgentRun:
@@ -160,15 +167,19 @@ class LangChainObserver(Observer, BaseCallbackHandler):
         named = [at for at, (_, step) in enumerate(self._asked) if step["name"] == name]
         if call_id is not None:
             named = [at for at in named if self._asked[at][0] == call_id]
-        alike = [at for at in named if _are_equal(self._asked[at][1].get("arguments"), inputs)]
-        return self._asked.pop((alike or named)[0])[1] if named else None
+        # A tool's inputs may hold arrays, which `==` cannot compare.
+        alike = [at for at in named if repr(self._asked[at][1].get("arguments")) == repr(inputs)]
+        if not named:
+            return None
+        _, step = self._asked.pop((alike or named)[0])
+        return step
 
-    def _written(self, fields: dict[str, Any]) -> list[str]:
+    def _written(self, fields: dict[str, object]) -> list[str]:
         """The models' answers, and the arguments of calls that only carry structured output."""
         arguments = [step.get("arguments") for _, step in self._asked]
         written = [turn.answer for turn in self._turns]
         # A field may also hold a whole reply, with its reasoning.
-        written += [value for value in fields.values() if self._turns_that_say(value)]
+        written += [str(value) for value in fields.values() if self._turns_that_say(value)]
         return written + [json.dumps(one, default=str) for one in arguments]
 
     def _turns_that_say(self, value: object) -> list[_Turn]:
@@ -197,8 +208,3 @@ class _CurrentObserver:
 def install() -> None:
     """Have LangChain add the running case's observer to the callbacks of every call."""
     register_configure_hook(cast(Any, _CurrentObserver()), inheritable=True)
-
-
-def _are_equal(one: object, other: object) -> bool:
-    # A tool's inputs may hold arrays, which have no single truth value.
-    return repr(one) == repr(other)

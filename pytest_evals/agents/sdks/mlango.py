@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytest_evals.agents.recording import watching
+from pytest_evals.agents.observers import watching
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import follow
 from pytest_evals.agents.sdks.stops import stop_error
@@ -18,7 +18,7 @@ def target(agent: Any) -> Target | None:
         return None
     cls = agent if isinstance(agent, type) else type(agent)
 
-    def call(input: Any) -> Any:
+    def call(input: object) -> object:
         instance = agent() if agent is cls else agent
         if getattr(instance.run, "__module__", None) != "mlango.agents.agent":
             return instance.run(input)
@@ -51,11 +51,11 @@ def read(result: Any) -> AgentRun | None:
     error = stop_error(reason, result.output) if isinstance(result.output, str) else None
     # mlango reports every refusal as an error, but one that has text is an answer.
     if result.error and reason != "refusal":
-        return trace.run(result.output, usage, result.error)
+        error = result.error
     return trace.run(result.output, usage, error)
 
 
-def _is_question(message: dict[str, Any]) -> bool:
+def _is_question(message: dict[str, object]) -> bool:
     return message["role"] == "user" and isinstance(message["content"], str)
 
 

@@ -1,9 +1,9 @@
 """OpenAI's chat completions and Responses, as objects or as their JSON."""
 
 from pytest_evals.agents.run import AgentRun, CutOff, ReportedError
-from pytest_evals.agents.sdks.blocks import add_reply, add_tool_block, blocks_of, unfinished
+from pytest_evals.agents.sdks.blocks import add_turn, blocks_of
 from pytest_evals.agents.sdks.conversation import last_turn, read_message
-from pytest_evals.agents.sdks.stops import cut_off
+from pytest_evals.agents.sdks.stops import incomplete
 from pytest_evals.agents.shapes import field, has, listed, tag
 from pytest_evals.agents.target import cannot_run
 from pytest_evals.agents.trace import Trace
@@ -36,15 +36,6 @@ def read(value: object) -> AgentRun | None:
     return None
 
 
-def add_turn(trace: Trace, items: list[object]) -> CutOff | None:
-    """Add one model turn, from a Response's items. Return the error that they show, if any."""
-    blocks = blocks_of(items)
-    add_reply(trace, blocks)
-    for block in blocks:
-        add_tool_block(trace, block)
-    return unfinished(blocks, trace.answer)
-
-
 def _is_choice(choice: object) -> bool:
     """Some compatible servers leave out the completion's `object`."""
     is_reply = tag(field(choice, "message"), "role") == "assistant"
@@ -72,8 +63,8 @@ def _from_message(message: object) -> AgentRun:
 def _from_completion(completion: object) -> AgentRun:
     usage = field(completion, "usage")
     if not (choices := listed(completion, "choices")):
-        why = _reported_error(completion) or "The completion has no choices."
-        return AgentRun("", usage=usage, error=why)
+        error = _reported_error(completion) or "The completion has no choices."
+        return AgentRun("", usage=usage, error=error)
     choice = choices[0]
     message = field(choice, "message") or {"content": tag(choice, "text")}
     reason = "error" if field(choice, "error") else field(choice, "finish_reason")
@@ -90,8 +81,7 @@ def _from_response(response: object) -> AgentRun:
     if why := _reported_error(response):
         error = why
     elif status == "incomplete":
-        reason = tag(field(response, "incomplete_details"), "reason")
-        error = cut_off(f"incomplete: {reason}" if reason else status, trace.answer)
+        error = incomplete(response, trace.answer)
     elif status not in (None, "completed"):
         error = f"The response has the status {status!r}."
     return last_turn(trace, field(response, "usage"), _parsed_answer(response), error)

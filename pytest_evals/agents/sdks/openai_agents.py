@@ -2,19 +2,47 @@
 
 from typing import Any
 
-from pytest_evals.agents.recording import observer_of_target
+from pytest_evals.agents.observers import Observer, observer_of_target
+from pytest_evals.agents.replies import Reply
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.agents.sdks.blocks import blocks_of, text_of
-from pytest_evals.agents.sdks.openai import add_turn
+from pytest_evals.agents.sdks.blocks import add_turn, blocks_of, text_of
 from pytest_evals.agents.shapes import field, has, packages, tag
-from pytest_evals.agents.steps import last_reply
+from pytest_evals.agents.steps import last_reply, tool_names
 from pytest_evals.agents.target import Target, labelled, require_prompt
 from pytest_evals.agents.trace import Trace
-from pytest_evals.agents.usage import read_usage
+from pytest_evals.agents.usage import read_usage, total_usage
+from pytest_evals.store.records import Step
 
 FRAMEWORK = "openai-agents"
 # The SDK swallows a tool's exception and tells the model this.
 _TOOL_FAILED = "An error occurred while running the tool"
+
+
+class AgentsObserver(Observer):
+    """Keeps a case's runs. One inside another adds its tokens and tool calls, but no turns.
+
+    The hooks in `openai_agents_hooks` fill in the attributes.
+    """
+
+    framework = FRAMEWORK
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # The tokens of each model call.
+        self.usages: list[object] = []
+        # The running total of each outermost run, by identity.
+        self.totals: dict[int, object] = {}
+        self.seen_replies: list[Reply] = []
+
+    def so_far(self) -> AgentRun:
+        usage, own_total = total_usage(self.usages), total_usage(self.totals.values())
+        # The SDK's total also has calls that no hook reports, such as those that compact a session.
+        if usage and own_total and own_total.input_tokens > usage.input_tokens:
+            usage = own_total
+        return AgentRun.exactly(None, tool_names(self.steps), self.steps.copy(), usage)
+
+    def replies(self) -> list[Reply]:
+        return self.seen_replies.copy()
 
 
 def target(agent: Any) -> Target | None:
@@ -23,10 +51,8 @@ def target(agent: Any) -> Target | None:
     if not has(agent, "handoffs", "instructions", "tools"):
         return None
 
-    async def call(input: Any) -> Any:
+    async def call(input: Any) -> object:
         from agents import AgentsException, Runner
-
-        from pytest_evals.agents.sdks.openai_agents_observer import AgentsObserver
 
         require_prompt(input)
         observer = observer_of_target(AgentsObserver)

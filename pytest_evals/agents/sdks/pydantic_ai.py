@@ -1,28 +1,38 @@
-"""pydantic-ai agents and their results."""
+"""pydantic-ai agents, their results, and an observer for the delegates that a result leaves out.
+
+The SDK has no hook for all runs but OpenTelemetry, so `install` wraps `Agent.iter`, which every
+way of running an agent goes through.
+"""
 
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from pytest_evals.agents.recording import watching
+from pytest_evals.agents.observers import Method, Observer, current_observer, watching, wrap
 from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, CutOff
 from pytest_evals.agents.sdks.blocks import add_reply
 from pytest_evals.agents.sdks.stops import cut_off, stop_error
 from pytest_evals.agents.shapes import field, has, packages, tag
+from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.target import Target, labelled, require_prompt
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
+from pytest_evals.store.records import Step
 
 FRAMEWORK = "pydantic-ai"
 MODULES = ("pydantic_ai",)
 _FINE = (None, "success")
+_current_run: ContextVar["_Run | None"] = ContextVar("evals_agent_run", default=None)
 
 
 def target(agent: Any) -> Target | None:
     if isinstance(agent, type) or "pydantic_ai" not in packages(agent) or not has(agent, "run"):
         return None
 
-    async def call(input: Any) -> Any:
+    async def call(input: object) -> object:
         from pydantic_ai import UnexpectedModelBehavior, capture_run_messages
 
         require_prompt(input)
@@ -50,32 +60,28 @@ def read(result: Any) -> AgentRun | None:
 
 def _from_result(result: Any) -> AgentRun:
     messages = result.new_messages()
-    trace, output = follow(messages), result.output
+    trace, output = _follow(messages), result.output
     # A method in earlier releases.
     usage = read_usage(result.usage if hasattr(result.usage, "input_tokens") else result.usage())
     if type(output).__name__ == "DeferredToolRequests":
         return trace.run("", usage, "The agent stopped to wait for a deferred tool.")
-    if (response := _last_response(messages)) is None:
+    if not (responses := _responses(messages)):
         return trace.run(output, usage)
-    if error := _stop_error(response, trace.answer):
+    if error := _stop_error(responses[-1], trace.answer):
         return trace.run(trace.answer, usage, error)
-    if isinstance(output, str) and _is_text_with_commentary(output, response):
+    if isinstance(output, str) and _is_text_with_commentary(output, responses[-1]):
         output = trace.answer
     return trace.run(output, usage)
 
 
-def replies_in(messages: list[Any]) -> list[Reply]:
-    replies = []
-    for response in (message for message in messages if message.kind == "response"):
-        trace = follow([response])
-        error = None if _refusal(response) else _stop_error(response, trace.answer)
-        replies.append(reply_of(trace.steps[0]["content"], trace.answer, error=error))
-    return replies
+def _reply(response: object) -> Reply:
+    trace = _follow([response])
+    error = None if _refusal(response) else _stop_error(response, trace.answer)
+    return reply_of(trace.steps[0]["content"], trace.answer, error=error)
 
 
 def _so_far(messages: list[Any]) -> AgentRun:
-    turns = [message.usage for message in messages if message.kind == "response"]
-    return follow(messages).run(None, total_usage(turns))
+    return _follow(messages).run(None, total_usage(one.usage for one in _responses(messages)))
 
 
 def _refused_or_cut_off(messages: list[Any]) -> AgentRun | None:
@@ -86,22 +92,22 @@ def _refused_or_cut_off(messages: list[Any]) -> AgentRun | None:
     if refusal := _refusal(messages[-1]):
         run.output, run.is_read = refusal, False
         return run
-    run.output = follow(messages).answer
+    run.output = _follow(messages).answer
     run.error = _stop_error(messages[-1], run.output)
     return run if run.error else None
 
 
-def _refusal(response: Any) -> str | None:
+def _refusal(response: object) -> str | None:
     """A refusal that comes with a finish reason holds the provider's words, and not the model's."""
     details = field(response, "provider_details")
     return None if tag(details, "finish_reason") else tag(details, "refusal")
 
 
-def _last_response(messages: list[Any]) -> Any:
-    return next((message for message in reversed(messages) if message.kind == "response"), None)
+def _responses(messages: list[Any]) -> list[Any]:
+    return [message for message in messages if message.kind == "response"]
 
 
-def _stop_error(response: Any, text: str) -> CutOff | None:
+def _stop_error(response: object, text: str) -> CutOff | None:
     if (state := tag(response, "state")) not in (None, "complete"):
         return cut_off(str(state), text)
     # The provider's own reason is the more exact, and the only one if pydantic-ai does not know it.
@@ -111,7 +117,7 @@ def _stop_error(response: Any, text: str) -> CutOff | None:
     return stop_error(reason, text) or stop_error(tag(response, "finish_reason"), text)
 
 
-def _is_text_with_commentary(output: str, response: Any) -> bool:
+def _is_text_with_commentary(output: str, response: object) -> bool:
     """pydantic-ai joins the texts that follow the last hosted tool, whatever their phase."""
     texts = [block for block in _blocks(response) if block["type"] == "text"]
     return any(
@@ -132,7 +138,7 @@ def _blocks(response: Any) -> list[dict[str, Any]]:
     return blocks
 
 
-def follow(messages: list[Any]) -> Trace:
+def _follow(messages: list[Any]) -> Trace:
     trace = Trace()
     for message in messages:
         if message.kind == "response":
@@ -152,3 +158,86 @@ def _carries_the_output(call: Any) -> bool:
         return tag(call, "tool_kind") == "output"
     # Earlier releases do not mark it, so its default name has to do.
     return bool(call.tool_name.startswith("final_result"))
+
+
+class _Run:
+    """One run of an agent, and the runs that its tools started."""
+
+    def __init__(self) -> None:
+        # None until the SDK has started the run.
+        self.sdk_run: Any = None
+        # Each delegate, with the number of steps that this run had when it started.
+        self.delegates: list[tuple[int, _Run]] = []
+
+    def own_steps(self) -> list[Step]:
+        return _follow(self.sdk_run.new_messages()).steps
+
+    def steps(self) -> list[Step]:
+        """A delegate adds its tool calls, but its turns are not this agent's."""
+        steps = self.own_steps()
+        for position, delegate in reversed(self.delegates):
+            steps[position:position] = [s for s in delegate.steps() if s["type"] == "tool"]
+        return steps
+
+    def responses(self) -> list[Any]:
+        """The delegates' responses, and then this run's own."""
+        own = _responses(self.sdk_run.new_messages())
+        return [one for _, delegate in self.delegates for one in delegate.responses()] + own
+
+
+class PydanticAIObserver(Observer):
+    """Keeps the outermost runs of a case, and reads their messages only when it is asked."""
+
+    framework = FRAMEWORK
+
+    def __init__(self) -> None:
+        self.runs: list[_Run] = []
+
+    def so_far(self) -> AgentRun:
+        steps = [step for run in self.runs for step in run.steps()]
+        # Each response counts by itself, as a run's total may be shared with its delegates.
+        usage = total_usage(one.usage for run in self.runs for one in run.responses())
+        return AgentRun.exactly(None, tool_names(steps), steps, usage)
+
+    def replies(self) -> list[Reply]:
+        return [_reply(response) for run in self.runs for response in run.responses()]
+
+    def counts_tokens(self, *, has_result: bool, are_tokens_recorded: bool) -> bool:
+        is_lone_run = len(self.runs) == 1 and not self.runs[0].delegates
+        # The result of a lone run has all its tokens, also those that a tool has added to it.
+        return not are_tokens_recorded and not (is_lone_run and has_result)
+
+
+def install() -> None:
+    """Wrap the SDK, once in a process. Outside a case, the wrapper only passes its call on."""
+    from pydantic_ai import Agent
+
+    wrap(Agent, "iter", _followed)
+
+
+def _followed(start: Method) -> Method:
+    def followed(*arguments: object, **options: object) -> object:
+        manager = start(*arguments, **options)
+        if (observer := current_observer(PydanticAIObserver)) is None:
+            return manager
+        return _following(manager, observer)
+
+    return followed
+
+
+@asynccontextmanager
+async def _following(manager: Any, observer: PydanticAIObserver) -> AsyncIterator[object]:
+    parent = _current_run.get()
+    run = _Run()
+    # The SDK starts its tasks on entry, and they keep the context as it is by then.
+    _current_run.set(run)
+    try:
+        async with manager as run.sdk_run:
+            if parent is None or parent.sdk_run is None:
+                observer.runs.append(run)
+            else:
+                parent.delegates.append((len(parent.own_steps()), run))
+            yield run.sdk_run
+    finally:
+        # A stream may be closed in another context than it was opened in, where reset() raises.
+        _current_run.set(parent)

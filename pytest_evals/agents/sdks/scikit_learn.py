@@ -18,9 +18,9 @@ def target(estimator: Any) -> Target | None:
             f"The class {estimator.__name__} is not fitted, so pass a fitted instance",
             "fitted.predict([question])[0]",
         )
-    first_order: dict[str, list[Any]] = {}
+    first_order: dict[str, list[object]] = {}
 
-    def call(row: Any) -> Any:
+    def call(row: Any) -> object:
         if has(row, "to_dict"):
             row = row.to_dict()
         if (names := field(estimator, "feature_names_in_")) is not None:
@@ -36,12 +36,12 @@ def target(estimator: Any) -> Target | None:
     return Target(call, False, labelled(type(estimator).__name__, *parts))
 
 
-def _predict(estimator: Any, table: Any) -> Any:
+def _predict(estimator: Any, table: object) -> object:
     prediction = estimator.predict(table)[0]
     return prediction.tolist() if hasattr(prediction, "tolist") else prediction
 
 
-def _predict_frame(estimator: Any, frame: Any) -> Any:
+def _predict_frame(estimator: Any, frame: Any) -> object:
     try:
         return _predict(estimator, frame)
     except TypeError:
@@ -51,7 +51,7 @@ def _predict_frame(estimator: Any, frame: Any) -> Any:
         return _predict(estimator, frame.astype(dict.fromkeys(empty, object)))
 
 
-def _steps(estimator: Any) -> list[Any]:
+def _steps(estimator: Any) -> list[object]:
     return [step for _, step in estimator.steps] if has(estimator, "named_steps") else []
 
 
@@ -64,7 +64,7 @@ def _takes_mappings(estimator: Any) -> bool:
     return not hasattr(estimator, "n_features_in_")
 
 
-def _frame(row: Any, names: list[str]) -> Any:
+def _frame(row: Any, names: list[str]) -> object:
     import pandas
 
     if isinstance(row, Mapping):
@@ -76,7 +76,7 @@ def _frame(row: Any, names: list[str]) -> Any:
     return pandas.DataFrame([[math.nan if cell is None else cell for cell in cells]], columns=names)
 
 
-def _check_order(keys: list[Any], first: list[Any]) -> None:
+def _check_order(keys: list[object], first: list[object]) -> None:
     if keys != first:
         raise EvalsError(
             f"The model was fitted without feature names, so their order counts, and cases differ: "

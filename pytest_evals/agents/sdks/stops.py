@@ -3,6 +3,7 @@
 import re
 
 from pytest_evals.agents.run import CutOff
+from pytest_evals.agents.shapes import field, tag
 from pytest_evals.values.secrets import shortened
 
 # The ways to finish are listed, since providers keep adding ways to fail. Servers that copy
@@ -44,6 +45,13 @@ def stop_error(reason: object, text: str) -> CutOff | None:
     if reason == "refusal" and text.strip():
         return None
     return cut_off(reason, text)
+
+
+def incomplete(response: object, text: str) -> CutOff:
+    """The error of an OpenAI Response whose status is "incomplete"."""
+    if reason := tag(field(response, "incomplete_details"), "reason"):
+        return cut_off(f"incomplete: {reason}", text)
+    return cut_off("incomplete", text)
 
 
 def cut_off(reason: str, text: str) -> CutOff:

@@ -5,7 +5,7 @@ This file imports the SDK, so it is loaded only once the SDK is.
 """
 
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -15,61 +15,33 @@ from agents.lifecycle import RunHooksBase
 from agents.run import AgentRunner
 from agents.tracing.processors import default_processor
 
-from pytest_evals.agents.observers import Observer, wrap
-from pytest_evals.agents.recording import current_observer, is_recording
-from pytest_evals.agents.replies import Reply, reply_of
-from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.observers import Method, current_observer, current_observers, wrap
+from pytest_evals.agents.replies import reply_of
 from pytest_evals.agents.sdks import openai
-from pytest_evals.agents.sdks.openai_agents import FRAMEWORK, add_output
+from pytest_evals.agents.sdks.blocks import add_turn
+from pytest_evals.agents.sdks.openai_agents import AgentsObserver, add_output
 from pytest_evals.agents.shapes import field
-from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.trace import Trace
-from pytest_evals.agents.usage import total_usage
-from pytest_evals.store.records import Step
 
-_current_run: ContextVar["_RunFollower | None"] = ContextVar("pytest_evals_run", default=None)
-
-
-class AgentsObserver(Observer):
-    """A run inside another adds its tokens and tool calls, but its turns are not the agent's."""
-
-    framework = FRAMEWORK
-
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        # The tokens of each model call.
-        self.usages: list[object] = []
-        # The running total of each outermost run, by identity.
-        self.totals: dict[int, object] = {}
-        self.seen_replies: list[Reply] = []
-
-    def so_far(self) -> AgentRun:
-        usage, own_total = total_usage(self.usages), total_usage(self.totals.values())
-        # The SDK's total also has calls that no hook reports, such as those that compact a session.
-        if usage and own_total and own_total.input_tokens > usage.input_tokens:
-            usage = own_total
-        return AgentRun.exactly(None, tool_names(self.steps), self.steps.copy(), usage)
-
-    def replies(self) -> list[Reply]:
-        return self.seen_replies.copy()
+_current_run: ContextVar["_RunFollower | None"] = ContextVar("evals_agents_run", default=None)
 
 
 class _RunFollower(RunHooks[Any]):
     """The hooks of one run. They report to the observer, and pass each event to the user's."""
 
-    def __init__(self, observer: AgentsObserver, users_hooks: Any) -> None:
+    def __init__(self, observer: AgentsObserver, users_hooks: object) -> None:
         self._observer = observer
         self._is_nested = _current_run.get() is not None
         self._trace = Trace()
         # The error of the chat completion that the next response is made from.
         self.completion_error: str | None = None
-        for name in dir(RunHooksBase) if users_hooks is not None else ():
-            if name.startswith("on_"):
-                setattr(self, name, _in_turn(getattr(self, name), getattr(users_hooks, name)))
+        for name in dir(RunHooksBase):
+            if users_hooks is not None and name.startswith("on_"):
+                setattr(self, name, _in_sequence(getattr(self, name), getattr(users_hooks, name)))
 
-    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+    async def on_llm_end(self, context: Any, agent: object, response: Any) -> None:
         observer, start = self._observer, len(self._trace.steps)
-        shown_error = openai.add_turn(self._trace, response.output)
+        shown_error = add_turn(self._trace, response.output)
         error = self.completion_error or shown_error
         turn, *calls = self._trace.steps[start:]
         observer.usages.append(response.usage)
@@ -80,7 +52,9 @@ class _RunFollower(RunHooks[Any]):
         observer.steps += calls
         self.completion_error = None
 
-    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
+    async def on_tool_end(
+        self, context: object, agent: object, tool: object, result: object
+    ) -> None:
         add_output(self._trace, field(context, "tool_call_id"), result)
 
 
@@ -93,16 +67,16 @@ def install() -> None:
         wrap(default_processor(), event, _not_during_a_case)
 
 
-def _followed(run: Any) -> Any:
-    async def followed(*arguments: Any, **options: Any) -> Any:
+def _followed(run: Method) -> Method:
+    async def followed(*arguments: object, **options: object) -> object:
         with _following(options):
             return await run(*arguments, **options)
 
     return followed
 
 
-def _followed_stream(run_streamed: Any) -> Any:
-    def followed(*arguments: Any, **options: Any) -> Any:
+def _followed_stream(run_streamed: Method) -> Method:
+    def followed(*arguments: object, **options: object) -> object:
         # The call starts a task, which keeps a copy of the context as it is in this block.
         with _following(options):
             return run_streamed(*arguments, **options)
@@ -111,7 +85,7 @@ def _followed_stream(run_streamed: Any) -> Any:
 
 
 @contextmanager
-def _following(options: dict[str, Any]) -> Iterator[None]:
+def _following(options: dict[str, object]) -> Iterator[None]:
     """Put our hooks in a run's options. Hooks of a wrong type are left for the SDK to refuse."""
     observer, hooks = current_observer(AgentsObserver), options.get("hooks")
     if observer is None or not (hooks is None or isinstance(hooks, RunHooksBase)):
@@ -125,10 +99,10 @@ def _following(options: dict[str, Any]) -> Iterator[None]:
         _current_run.reset(token)
 
 
-def _noting_finish_reason(fetch: Any) -> Any:
+def _noting_finish_reason(fetch: Method) -> Method:
     """The SDK drops a chat completion's finish reason, and takes a part for the whole answer."""
 
-    async def noting(*arguments: Any, **options: Any) -> Any:
+    async def noting(*arguments: object, **options: object) -> object:
         completion = await fetch(*arguments, **options)
         if (follower := _current_run.get()) is not None and (run := openai.read(completion)):
             follower.completion_error = run.error
@@ -137,19 +111,19 @@ def _noting_finish_reason(fetch: Any) -> Any:
     return noting
 
 
-def _not_during_a_case(upload: Any) -> Any:
+def _not_during_a_case(upload: Method) -> Method:
     """By default the SDK sends each prompt and reply to OpenAI, whoever serves the model."""
 
     def upload_if_wanted(item: object) -> None:
         is_wanted = os.environ.get("OPENAI_AGENTS_DISABLE_TRACING", "").lower() in ("0", "false")
-        if is_wanted or not is_recording():
+        if is_wanted or current_observers.get() is None:
             upload(item)
 
     return upload_if_wanted
 
 
-def _in_turn(*hooks: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    async def call_each(*arguments: Any, **options: Any) -> None:
+def _in_sequence(*hooks: Method) -> Method:
+    async def call_each(*arguments: object, **options: object) -> None:
         for hook in hooks:
             await hook(*arguments, **options)
 
