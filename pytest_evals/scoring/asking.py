@@ -1,8 +1,12 @@
 """Put a prompt to a judge, count its tokens, and turn its reply into a Score."""
 
+import json
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from pytest_evals.agents.recording import Recording, record_judgement, record_verdict
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.targets import Target
 from pytest_evals.scoring.awaiting import Calls
 from pytest_evals.scoring.builtin import as_run
 from pytest_evals.scoring.replies import Scale, read_reason, read_score
@@ -10,20 +14,14 @@ from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_of
 from pytest_evals.values.secrets import shortened
 
-if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
-    from pytest_evals.agents.targets import Target
-
 
 class _Reply(NamedTuple):
-    run: "AgentRun"
+    run: AgentRun
     # What the judge returned, before any reasoning was taken out of it.
     returned: Any
 
 
-def ask_judge(judge: "Target", prompt: str, scale: Scale, description: str) -> Calls:
-    from pytest_evals.agents.recording import record_judgement, record_verdict
-
+def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Calls:
     reply = yield _call(judge, prompt)
     run = reply.run
     is_counted = record_judgement(run.usage)
@@ -46,10 +44,8 @@ def ask_judge(judge: "Target", prompt: str, scale: Scale, description: str) -> C
     return score
 
 
-def _call(judge: "Target", prompt: str) -> _Reply | Awaitable[_Reply]:
+def _call(judge: Target, prompt: str) -> _Reply | Awaitable[_Reply]:
     """Each call is recorded apart from the others, so that none loses its tokens."""
-    from pytest_evals.agents.recording import Recording
-
     recording = Recording()
 
     def read(returned: Any) -> _Reply:
@@ -81,8 +77,6 @@ def _with_reasoning(reply: _Reply) -> str:
 
 
 def _as_stored(answer: Any) -> str:
-    import json
-
     if type(answer) is str:
         return answer
     data = as_data(answer)

@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_evals.agents.shapes import has, packages
 from pytest_evals.errors import DeclarationError
@@ -18,9 +18,6 @@ from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference
 from pytest_evals.scoring.score import Score, ScorerError
 from pytest_evals.scoring.values import as_data
-
-if TYPE_CHECKING:
-    pass
 
 # What its scorers read besides the input, the output, the reference and their template's tags.
 _EXTRA_FIELDS = ("context", "criteria", "instructions", "language")

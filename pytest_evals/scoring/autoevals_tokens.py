@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import Any
 
+from pytest_evals.agents.recording import record_judgement
 from pytest_evals.agents.shapes import field
+from pytest_evals.agents.usage import read_usage
 
 
 class _Replacing:
@@ -75,8 +77,5 @@ def _counted(create: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _count(response: Any) -> Any:
-    from pytest_evals.agents.recording import record_judgement
-    from pytest_evals.agents.usage import read_usage
-
     record_judgement(read_usage(field(response, "usage")))
     return response

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_evals.agents.signatures import is_async
 from pytest_evals.errors import DeclarationError
@@ -12,10 +12,8 @@ from pytest_evals.scoring.bound import BoundScorer as BoundScorer
 from pytest_evals.scoring.builtin import Scorer, answer_of
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
+from pytest_evals.scoring.parameters import arguments_for
 from pytest_evals.scoring.score import shown
-
-if TYPE_CHECKING:
-    pass
 
 
 def bind(name: str, scorer: Any) -> BoundScorer:
@@ -58,9 +56,6 @@ def _unwrapped(scorer: Any) -> Any:
 
 
 def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
-    # Imported here because it imports `inspect`, which built-in scorers can do without.
-    from pytest_evals.scoring.parameters import arguments_for
-
     layers = (scorer, _unwrapped(scorer), getattr(scorer, "__wrapped__", None))
     wants_run = any(getattr(layer, "wants_run", False) for layer in layers)
     positional, keywords = arguments_for(scorer, wants_run)

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
+from pytest_evals.agents.results import plain_run, read_result
+from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError, shown
-
-if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
 
 Rule: TypeAlias = Callable[[Any, Any], float]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,19 +54,15 @@ class _Answer(str):
     """Text whose reasoning has been taken out already, so that all of it is the answer."""
 
 
-def answer_of(run: "AgentRun") -> Any:
+def answer_of(run: AgentRun) -> Any:
     """The run's output, for a user's scorer, which may well pass it on to a built-in one."""
     output = run.output
     if type(output) is not str or "<" not in output:
         return output
-    from pytest_evals.agents.results import read_result
-
     return output if read_result(output) is None else _Answer(output)
 
 
-def as_run(value: Any) -> "AgentRun":
-    from pytest_evals.agents.results import plain_run, read_result
-
+def as_run(value: Any) -> AgentRun:
     if isinstance(value, _Answer):
         return plain_run(str(value))
     return read_result(value) or plain_run(value)

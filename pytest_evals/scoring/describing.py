@@ -1,6 +1,7 @@
 """Descriptions of scorers. They are stored, so they hold no address and no repr of an object."""
 
 from functools import partial
+from hashlib import blake2b
 from typing import Any
 
 from pytest_evals.values.secrets import shortened
@@ -21,8 +22,6 @@ def _brief(value: Any) -> str:
 
 
 def digest(text: str) -> str:
-    from hashlib import blake2b
-
     return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 

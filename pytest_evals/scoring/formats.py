@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime, time, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from pytest_evals.scoring.score import ScorerError
 
@@ -26,8 +29,6 @@ _URI = r"[A-Za-z][A-Za-z0-9+.-]*:(?:[\w\-.~:/?#\[\]@!$&'()*+,;=]|%[0-9A-Fa-f]{2}
 
 def format_checker() -> "FormatChecker":
     """Checks every standard format, or raises ScorerError on meeting one that it cannot."""
-    from datetime import datetime, time, timedelta
-
     from jsonschema import FormatChecker
 
     checker = FormatChecker()
@@ -51,8 +52,6 @@ def _check_if_text(rule: Callable[[str], bool], value: object) -> bool:
 
 
 def _converts_to(kind: type, text: str) -> bool:
-    import msgspec
-
     try:
         msgspec.convert(text, kind)
     except msgspec.ValidationError:

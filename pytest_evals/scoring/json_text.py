@@ -1,5 +1,6 @@
 """Read JSON as models write it: bare, or in a code fence."""
 
+import json
 import re
 from typing import Any
 
@@ -23,8 +24,6 @@ def parse_json(text: str) -> Any:
 
 
 def parse_bare_json(text: str) -> Any:
-    import json
-
     try:
         return as_data(json.loads(text, parse_constant=_refuse, object_pairs_hook=_object))
     except (ValueError, RecursionError, ScorerError) as error:

@@ -1,8 +1,9 @@
 """Scorers that ask a model."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from pytest_evals.agents.targets import resolve_target
 from pytest_evals.scoring.asking import ask_judge
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer
@@ -18,9 +19,6 @@ from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale
 from pytest_evals.scoring.score import ScorerError
 from pytest_evals.scoring.values import as_text
-
-if TYPE_CHECKING:
-    pass
 
 _GENERAL = (
     "Does the answer respond to the input correctly and completely? If there is a reference, "
@@ -114,8 +112,6 @@ def _is_scale(scale: Any) -> bool:
 
 def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer:
     def bind() -> BoundScorer:
-        from pytest_evals.agents.targets import resolve_target
-
         target = resolve_target(agent)
         description = describe(name, target.name, **options)
 

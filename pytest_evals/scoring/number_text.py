@@ -1,12 +1,10 @@
 """Read the numbers in a text, and tell a whole number from a piece of an expression."""
 
 import re
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from unicodedata import normalize
-
-if TYPE_CHECKING:
-    from decimal import Context, Decimal
 
 _CODE = "(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|CHF)"
 _RUPEES = "(?<![A-Za-z])Rs"
@@ -115,6 +113,8 @@ _AFTER_A_PIECE = rf"""
 """
 # No operator and operand are longer, and the bound keeps the search from growing with the text.
 _LONGEST_CONTEXT = 32
+# With no traps, an exponent too large to hold gives NaN and not an exception.
+ARITHMETIC = Context(prec=50, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
 class Number(NamedTuple):
@@ -126,21 +126,21 @@ class Number(NamedTuple):
         return self.match[0].strip()
 
     @property
-    def value(self) -> "Decimal":
+    def value(self) -> Decimal:
         """NaN or infinite for a division by zero, or an exponent too large to hold."""
-        parts, context = self.match, arithmetic()
+        parts = self.match
         value = _decimal(parts["digits"])
         if parts["power"]:
             power = _decimal(f"1e{parts['power'].strip('{}()')}")
-            value = context.multiply(value, power) if parts["times_ten"] else power
+            value = ARITHMETIC.multiply(value, power) if parts["times_ten"] else power
         elif parts["numerator"]:
-            part = context.divide(_decimal(parts["numerator"]), _decimal(parts["denominator"]))
-            value = context.add(value, part)
+            part = ARITHMETIC.divide(_decimal(parts["numerator"]), _decimal(parts["denominator"]))
+            value = ARITHMETIC.add(value, part)
         elif parts["denominator"]:
-            value = context.divide(value, _decimal(parts["denominator"]))
+            value = ARITHMETIC.divide(value, _decimal(parts["denominator"]))
         if parts["scales"]:
             words = re.findall("|".join(sorted(_SCALES, key=len)[::-1]), parts["scales"].lower())
-            value = context.scaleb(value, sum(_SCALES[word] for word in words))
+            value = ARITHMETIC.scaleb(value, sum(_SCALES[word] for word in words))
         return value.copy_negate() if parts["minus"] else value
 
     @property
@@ -206,18 +206,8 @@ def _from_frac(match: re.Match[str]) -> str:
     return f"{match[1]} {fraction}" if match[1] else fraction
 
 
-def _decimal(digits: str) -> "Decimal":
-    from decimal import Decimal
-
-    return Decimal(digits.translate(_PLAIN_DIGITS), arithmetic())
-
-
-@cache
-def arithmetic() -> "Context":
-    """An exponent too large to hold gives NaN, not an exception."""
-    import decimal
-
-    return decimal.Context(prec=50, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
+def _decimal(digits: str) -> Decimal:
+    return Decimal(digits.translate(_PLAIN_DIGITS), ARITHMETIC)
 
 
 @cache

@@ -1,18 +1,16 @@
 """The scorer that compares numbers."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from decimal import Decimal
+from typing import Any, Literal
 
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, require_option
 from pytest_evals.scoring.describing import describe
-from pytest_evals.scoring.number_text import Number, arithmetic, find_numbers
+from pytest_evals.scoring.number_text import ARITHMETIC, Number, find_numbers
 from pytest_evals.scoring.references import SEVERAL_REFERENCES
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_to_compare
 from pytest_evals.values.secrets import shortened
-
-if TYPE_CHECKING:
-    from decimal import Decimal
 
 
 @factory("")
@@ -67,7 +65,7 @@ def _numbers_in(value: Any) -> list[Number]:
     return find_numbers(text)
 
 
-def _reference_value(expected: Any) -> "Decimal":
+def _reference_value(expected: Any) -> Decimal:
     if isinstance(as_data(expected), list):
         raise ScorerError(SEVERAL_REFERENCES)
     found = _numbers_in(expected)
@@ -88,11 +86,10 @@ def _several(found: list[Number]) -> str:
     return f'the output has {len(found)} numbers ({listed}); choose one with pick="first" or "last"'
 
 
-def _within(got: "Decimal", wanted: "Decimal", tolerance: float, relative: bool) -> bool:
+def _within(got: Decimal, wanted: Decimal, tolerance: float, relative: bool) -> bool:
     """In decimals: floats put 1.1 more than 0.1 from 1, and cannot tell long integers apart."""
-    context = arithmetic()
-    allowed = context.create_decimal(str(float(tolerance)))
+    allowed = ARITHMETIC.create_decimal(str(float(tolerance)))
     if relative:
-        allowed = context.multiply(allowed, wanted.copy_abs())
-    distance = context.subtract(got, wanted).copy_abs()
+        allowed = ARITHMETIC.multiply(allowed, wanted.copy_abs())
+    distance = ARITHMETIC.subtract(got, wanted).copy_abs()
     return distance.is_finite() and allowed.is_finite() and distance <= allowed

@@ -1,6 +1,7 @@
 """Read a reference, which a table's cell holds as text even if it is a list or a mapping."""
 
 import re
+from ast import literal_eval
 from typing import Any
 
 from pytest_evals.scoring.json_text import NotJSON, parse_json
@@ -34,8 +35,6 @@ def python_literal(text: str) -> Any:
     # "(1, 2)" is more often one answer, a point, than a tuple of two.
     if not re.match(r"""\s*(?:\[|[({]\s*['"])""", text):
         return text
-    from ast import literal_eval
-
     # NumPy sets no commas, and Python would read ['a' 'b'] as ['ab'].
     source = re.sub(_STRING, lambda found: found[1] + ("," if found[2] else ""), text.strip())
     try:

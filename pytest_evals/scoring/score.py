@@ -1,12 +1,11 @@
 """What a scorer may return."""
 
-from typing import TYPE_CHECKING, Any, Self
+from numbers import Number
+from typing import Any, Self
 
 from pytest_evals.errors import EvalsError
+from pytest_evals.store.records import Usage
 from pytest_evals.values.secrets import shortened
-
-if TYPE_CHECKING:
-    from pytest_evals.store.records import Usage
 
 
 class ScorerError(EvalsError):
@@ -24,7 +23,7 @@ class Score(float):
     reason: str
     reply: str | None
     unreadable: bool
-    usage: "Usage | None"
+    usage: Usage | None
     # The case has counted these tokens already.
     is_counted = False
     # The description of the built-in judge that gave it.
@@ -37,7 +36,7 @@ class Score(float):
         *,
         reply: str | None = None,
         unreadable: bool = False,
-        usage: "Usage | None" = None,
+        usage: Usage | None = None,
     ) -> Self:
         score = super().__new__(cls, score_value(value))
         score.reason = "" if reason is None else str(reason)
@@ -67,8 +66,6 @@ def score_value(returned: Any) -> float:
 
 
 def _real_number(returned: Any) -> float:
-    from numbers import Number
-
     # NumPy scalars, and arrays or tensors with no dimension.
     value = returned.item() if getattr(returned, "shape", None) == () else returned
     if str(getattr(returned, "dtype", "")) in ("float16", "float32") and isinstance(value, float):

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_evals.agents.signatures import is_async
 from pytest_evals.scoring.awaiting import Calls, drive
@@ -22,9 +22,6 @@ from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.references import reference_for_part_marks
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_to_compare
-
-if TYPE_CHECKING:
-    pass
 
 _NO_PUNCTUATION = str.maketrans("", "", r"""!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~""")
 _ARTICLES = frozenset({"a", "an", "the"})

@@ -1,9 +1,12 @@
 """Scorers of structured outputs."""
 
+import json
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from itertools import product
 from typing import Any
+
+import msgspec
 
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
@@ -125,8 +128,6 @@ def json_schema(schema_or_model: Any) -> Scorer:
 
 
 def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
-    import json
-
     if isinstance(schema, Mapping):
         fingerprint = digest(json.dumps(as_data(schema), sort_keys=True))
         return _schema_validator(dict(schema)), f"json_schema(#{fingerprint})"
@@ -138,8 +139,6 @@ def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
 
 def _needs_pydantic(kind: type) -> bool:
     """A pydantic model or dataclass, or a record with a field that only pydantic can read."""
-    import msgspec
-
     if hasattr(kind, "__pydantic_validator__"):
         return True
     try:
@@ -184,8 +183,6 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
 
 
 def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
-    import json
-
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     try:
@@ -205,8 +202,6 @@ def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
 
 
 def _type_validator(kind: type) -> Callable[[Any], str | None]:
-    import msgspec
-
     def find_fault(data: Any) -> str | None:
         try:
             msgspec.convert(data, kind)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from pytest_evals.agents.run import AgentRun
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
@@ -11,9 +12,6 @@ from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.structure import canonical
 from pytest_evals.values.secrets import shortened
-
-if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
 
 _ARGUMENT_KEYS = (
     "arguments",
@@ -49,13 +47,13 @@ def used_tool(name: str) -> Scorer:
     """
     require_option(isinstance(name, str) and name != "", "used_tool", "the name", name, "text")
 
-    def rule(run: "AgentRun", expected: Any) -> bool:
+    def rule(run: AgentRun, expected: Any) -> bool:
         return name in _tools_used(run)
 
     return from_rule(rule, describe("used_tool", name), wants_run=True)
 
 
-def _tools_used(run: "AgentRun") -> list[str]:
+def _tools_used(run: AgentRun) -> list[str]:
     if run.tools_used is None:
         raise ScorerError(
             "This run cannot tell which tools it called. Return the agent's whole result, its "
@@ -72,7 +70,7 @@ def max_steps(n: int) -> Scorer:
     """
     require_option(is_count(n), "max_steps", "n", n, "a whole number")
 
-    def rule(run: "AgentRun", expected: Any) -> float:
+    def rule(run: AgentRun, expected: Any) -> float:
         # A reasoning block is part of the turn that wrote it.
         steps = [step for step in run.steps if step["type"] != "reasoning"]
         if not steps and run.tools_used is None:
@@ -102,7 +100,7 @@ def tools_match(
     require_option(valid, "tools_match", "order", order, '"exact", "subsequence" or "any"')
     require_option(arguments in (True, False), "tools_match", "arguments", arguments, "a bool")
 
-    def rule(run: "AgentRun", expected: Any) -> float:
+    def rule(run: AgentRun, expected: Any) -> float:
         wanted = _expected_calls(expected, arguments)
         compared = {call.name for call in wanted if call.arguments is not _UNSTATED}
         fault = _FAULT_FINDERS[order](_calls_made(run, compared), wanted)
@@ -147,7 +145,7 @@ def _expected_call(entry: Any, with_arguments: bool) -> _ToolCall:
     return _ToolCall(name)
 
 
-def _calls_made(run: "AgentRun", compared: set[str]) -> list[_ToolCall]:
+def _calls_made(run: AgentRun, compared: set[str]) -> list[_ToolCall]:
     """The run's calls, with the arguments of the tools in `compared`."""
     names = _tools_used(run)
     steps = [step for step in run.steps if step["type"] == "tool"]

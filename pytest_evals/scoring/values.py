@@ -3,11 +3,16 @@
 import re
 from collections.abc import Mapping, Set
 from enum import Enum
+from numbers import Number
 from typing import Any
 from unicodedata import normalize
 
+from msgspec import to_builtins
+
 from pytest_evals.limits import MAX_DEPTH
 from pytest_evals.scoring.score import ScorerError, shown
+from pytest_evals.values.fields import record_fields
+from pytest_evals.values.snapshot import is_url
 
 
 def nfc(text: str) -> str:
@@ -102,10 +107,6 @@ def _simpler(value: Any) -> Any:
 
 
 def _from_object(value: Any) -> Any:
-    from numbers import Number
-
-    from pytest_evals.values.snapshot import is_url
-
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
         return float(str(value))  # Widening would turn 0.1 into 0.10000000149.
@@ -119,23 +120,10 @@ def _from_object(value: Any) -> Any:
     if kind.__module__ in ("uuid", "ipaddress") or is_url(value):
         return str(value)
     if kind.__module__ == "datetime":
-        from msgspec import to_builtins
-
         return to_builtins(value)  # A duration.
-    return {name: getattr(value, name) for name in _field_names(value)}
-
-
-def _field_names(record: Any) -> list[str]:
-    kind = type(record)
-    if hasattr(kind, "__dataclass_fields__"):
-        from dataclasses import fields
-
-        return [field.name for field in fields(record)]
-    if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in kind.__attrs_attrs__]
-    if hasattr(kind, "__struct_fields__"):
-        return list(kind.__struct_fields__)
+    if (fields := record_fields(value)) is not None:
+        return fields
     raise ScorerError(
-        f"Cannot score {shown(record)}: it is neither text nor data. Give text, a number, "
+        f"Cannot score {shown(value)}: it is neither text nor data. Give text, a number, "
         "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
     )

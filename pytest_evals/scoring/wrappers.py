@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_evals.agents.usage import total_usage
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.binding import bind_unnamed
@@ -17,9 +18,6 @@ from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, score_value, shown
 from pytest_evals.scoring.text import compile_pattern, flags_of
 from pytest_evals.scoring.values import as_text
-
-if TYPE_CHECKING:
-    pass
 
 # Text that starts like this is a list or a broken one, which "[citation needed]" is not.
 _OPENS_A_LIST = r"""\s*\[\s*(?:["'{\]]|np\.|array\(|(?:true|false)[,\]]|[-\d].*\]\s*\Z)"""
@@ -75,8 +73,6 @@ def _best(inner: BoundScorer, context: TrialContext, references: list[Any]) -> C
 
 
 def _with_judgements(best: Any, judged: list[Score]) -> Score:
-    from pytest_evals.agents.usage import total_usage
-
     # The reply that could not be read might have been the best.
     unread = next((s for s in judged if s.unreadable), None) if score_value(best) < 1 else None
     source = best if unread is None else unread

@@ -1,15 +1,17 @@
 """Any value as strict JSON that is safe to store, and a record of what that changed."""
 
 import math
+import os
 from collections.abc import Mapping, Set
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
 import msgspec
 
 from pytest_evals.limits import MAX_DEPTH, MAX_STORED_BYTES, is_too_deep
-from pytest_evals.store.records import Step
 from pytest_evals.values.credentials import is_credential_field
+from pytest_evals.values.fields import record_fields
 from pytest_evals.values.secrets import MASK, SHORTEST_SECRET, Secrets
 
 # Python refuses to turn much longer integers into text.
@@ -44,9 +46,9 @@ class Snapshot:
             return self._cut(encoded) if len(encoded) > MAX_STORED_BYTES else plain
         return self.text(plain) if type(plain) is str else plain
 
-    def steps(self, steps: list[Step]) -> list[Step]:
+    def steps(self, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """A trace stays a list of mappings, however large: each value is cut on its own."""
-        copied: list[Step] | None = self._quick_copy(steps)
+        copied: list[dict[str, Any]] | None = self._quick_copy(steps)
         return copied or [
             self._mask_fields({self._key(key): self.value(value) for key, value in step.items()})
             for step in steps
@@ -157,10 +159,8 @@ class Snapshot:
         for method in ("model_dump", "tolist", "to_dict"):
             if hasattr(type(value), method):
                 return getattr(value, method)()
-        if hasattr(type(value), "__dataclass_fields__"):
-            import dataclasses
-
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if is_dataclass(type(value)):
+            return record_fields(value)
         # Dates, decimals, UUIDs, paths, attrs classes and Structs. Never a repr: it may hold keys.
         return msgspec.to_builtins(value, enc_hook=_path_text)
 
@@ -174,6 +174,4 @@ def is_url(value: Any) -> bool:
 
 
 def _path_text(value: Any) -> str:
-    import os
-
     return str(value if is_url(value) else os.fspath(value))
