@@ -9,6 +9,7 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer as BoundScorer
+from pytest_evals.scoring.bound import Reads
 from pytest_evals.scoring.builtin import Scorer, answer_of
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
@@ -83,5 +84,6 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
         describe_function(scorer),
         is_async=is_async(scorer),
         wants_run=wants_run,
+        reads=Reads.OUTPUT_OBJECT | Reads.RUN_OBJECT if wants_run else Reads.OUTPUT_OBJECT,
         users_code=(scorer,),
     )

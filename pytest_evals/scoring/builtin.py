@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from pytest_evals.agents.results import plain_run, read_result
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
-from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError, shown
 
@@ -75,6 +75,8 @@ def from_rule(
     needs_expected: bool = False,
     wants_run: bool = False,
     quick: bool = True,
+    reads: Reads = Reads.OUTPUT_DATA,
+    can_rescore: Callable[[str, Any], bool] | None = None,
 ) -> Scorer:
     """A scorer from a sync function of the output (or the run) and the reference."""
 
@@ -84,7 +86,13 @@ def from_rule(
         return rule(context.run if wants_run else context.run.output, context.expected)
 
     bound = BoundScorer(
-        call, description, quick=quick, needs_expected=needs_expected, wants_run=wants_run
+        call,
+        description,
+        quick=quick,
+        needs_expected=needs_expected,
+        wants_run=wants_run,
+        reads=reads,
+        can_rescore=can_rescore,
     )
     return Scorer(lambda: bound)
 

@@ -15,7 +15,7 @@ from pytest_evals.scoring.formats import format_checker
 from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_data
+from pytest_evals.scoring.values import as_data, readings_of
 from pytest_evals.values.secrets import shortened
 
 
@@ -60,20 +60,11 @@ def _subset(got: Any, wanted: Any) -> float:
 def _best_reading(rule: Callable[[Any, Any], float], output: Any, expected: Any) -> float:
     """A pydantic model matches by its values or by its JSON, where 19.9 is "19.90"."""
     scores = []
-    for got, wanted in product(_readings(output), _readings(expected)):
+    for got, wanted in product(readings_of(output), readings_of(expected)):
         scores.append(rule(json_or_text(got), json_reference(wanted)))
         if scores[-1] == 1:
             break
     return max(scores)
-
-
-def _readings(value: Any) -> list[Any]:
-    if not hasattr(type(value), "model_dump_json"):
-        return [value]
-    try:
-        return [value, value.model_dump_json(), value.model_dump_json(by_alias=True)]
-    except ValueError:  # It has no JSON form.
-        return [value]
 
 
 def canonical(data: Any) -> Hashable:
@@ -124,7 +115,12 @@ def json_schema(schema_or_model: Any) -> Scorer:
             fault = f"the output is not JSON: {error}"
         return True if fault is None else Score(0, shortened(fault, 300))
 
-    return from_rule(rule, description, quick=False)
+    def can_rescore(output_class: str, output: object) -> bool:
+        # An instance of the model passes unchecked, and its stored data may not be valid.
+        may_be_instance = output_class == getattr(schema_or_model, "__qualname__", None)
+        return not may_be_instance or bool(rule(output, None))
+
+    return from_rule(rule, description, quick=False, can_rescore=can_rescore)
 
 
 def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:

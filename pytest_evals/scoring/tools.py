@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.scoring.bound import Reads
 from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
@@ -50,7 +51,7 @@ def used_tool(name: str) -> Scorer:
     def rule(run: AgentRun, expected: Any) -> bool:
         return name in _tools_used(run)
 
-    return from_rule(rule, describe("used_tool", name), wants_run=True)
+    return from_rule(rule, describe("used_tool", name), wants_run=True, reads=Reads.NOTHING)
 
 
 def _tools_used(run: AgentRun) -> list[str]:
@@ -81,7 +82,7 @@ def max_steps(n: int) -> Scorer:
         count = max(len(steps), len(run.tools_used or ()))
         return bool(count <= n) or Score(0, f"{count} steps, more than {n}")
 
-    return from_rule(rule, describe("max_steps", n), wants_run=True)
+    return from_rule(rule, describe("max_steps", n), wants_run=True, reads=Reads.NOTHING)
 
 
 @factory("")
@@ -106,8 +107,9 @@ def tools_match(
         fault = _FAULT_FINDERS[order](_calls_made(run, compared), wanted)
         return True if fault is None else Score(0, shortened(fault, 300))
 
+    reads = Reads.TOOL_ARGUMENTS if arguments else Reads.NOTHING
     description = describe("tools_match", order=order, arguments=arguments)
-    return from_rule(rule, description, needs_expected=True, wants_run=True)
+    return from_rule(rule, description, needs_expected=True, wants_run=True, reads=reads)
 
 
 def _expected_calls(expected: Any, with_arguments: bool) -> list[_ToolCall]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -13,6 +14,27 @@ from pytest_evals.limits import MAX_DEPTH
 from pytest_evals.scoring.score import ScorerError, shown
 from pytest_evals.values.fields import record_fields
 from pytest_evals.values.snapshot import is_url
+
+
+class StoredReadings:
+    """Stands in for an output that was not plain JSON, when built-in scorers score it again.
+
+    `readings` is what `readings_of` gave for that output, so they read the same from both.
+    """
+
+    def __init__(self, readings: list[Any]) -> None:
+        self.readings = readings
+
+
+def readings_of(value: object) -> list[Any]:
+    """The value as plain data and, for a pydantic model, as JSON with and without its aliases."""
+    if isinstance(value, StoredReadings):
+        return value.readings
+    readings = [as_data(value)]
+    if dump := getattr(type(value), "model_dump_json", None):
+        with suppress(ValueError):  # The model has no JSON form.
+            readings += [dump(value), dump(value, by_alias=True)]
+    return readings
 
 
 def nfc(text: str) -> str:
@@ -91,6 +113,8 @@ def _key(key: Any) -> str:
 
 def _simpler(value: Any) -> Any:
     """One step towards plain data."""
+    if isinstance(value, StoredReadings):
+        return value.readings[0]
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, str):

@@ -10,7 +10,7 @@ from pytest_evals.agents.usage import total_usage
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.binding import bind_unnamed
-from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, require_reference
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
@@ -115,7 +115,9 @@ def extract(pattern: str | re.Pattern[str], scorer: Callable[..., Any]) -> Score
                 require_reference(context.expected, description)
             return drive(_extracted(compiled, inner, context), inner.is_async)
 
-        return inner._replace(call=call, description=description)
+        # The inner scorer gets a piece of text, whatever the output was.
+        reads = (inner.reads & ~Reads.OUTPUT_OBJECT) | Reads.OUTPUT_DATA
+        return inner._replace(call=call, description=description, reads=reads, can_rescore=None)
 
     return Scorer(bind)
 

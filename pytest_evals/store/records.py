@@ -33,6 +33,25 @@ class Usage(Struct, frozen=True):
         )
 
 
+class Original(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What scorers could see of a trial that its stored output and trace do not show."""
+
+    # The class of an output that was not plain JSON.
+    output_class: str | None = None
+    # Each form in which built-in scorers read such an output. It is empty if the stored output
+    # is the only one, and None if the forms could not be stored.
+    readings: list[Any] | None = None
+    # The class of what the target returned, if the output was read from it, as from an SDK's
+    # response.
+    result_class: str | None = None
+    # The run held more than plain JSON, such as an object as a tool's result.
+    typed_trace: bool = False
+    # Built-in scorers read the arguments of a tool call otherwise than they are stored.
+    typed_arguments: bool = False
+    # The attributes that were set on the Eval's instance when predict() returned.
+    attributes: tuple[str, ...] = ()
+
+
 class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One call of the target, scored."""
 
@@ -66,6 +85,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     altered: tuple[str, ...] = ()
     # The output was not a JSON value (a pydantic model, say), though its content is whole.
     retyped: bool = False
+    # None if the stored output and trace are all that a scorer could see.
+    original: Original | None = None
     retries: int = 0
     # Taken from an earlier run by --eval-resume or --eval-rescore, with no call of the target.
     reused: bool = False

@@ -1,5 +1,6 @@
 """Any value as strict JSON that is safe to store, and a record of what that changed."""
 
+import marshal
 import math
 import os
 from collections.abc import Mapping, Set
@@ -16,20 +17,28 @@ from pytest_evals.values.secrets import MASK, SHORTEST_SECRET, Secrets
 
 # Python refuses to turn much longer integers into text.
 _WIDEST_INT_BITS = 10_000
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+# Later versions keep a table of the objects that they have seen.
+_FASTEST_MARSHAL_VERSION = 2
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 class Snapshot:
     """Copies values for storing.
 
-    `changes` collects "masked", "cut", "converted" (information was lost, as with NaN or an
-    unknown object) and "retyped" (the content is whole, but a tuple, say, is now a list).
+    Most values are small, plain JSON without a secret, and are copied by encoding and decoding
+    them. Any other is walked, and each part is replaced by the nearest JSON value.
+
+    `changes` collects what happened to all the values so far: "masked", "cut", "converted"
+    (information was lost, as with NaN or an unknown object) and "retyped" (the content is whole,
+    but a tuple, say, is now a list). While it is empty, each copy is exact, down to its types.
     """
 
     __slots__ = ("_open", "_secrets", "changes")
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
+        # The ids of the containers around the value that is being walked.
         self._open: set[int] = set()
         self.changes: set[str] = set()
 
@@ -70,12 +79,16 @@ class Snapshot:
                 return None
             if is_too_deep(value, encoded):
                 return None
+            # A StrEnum or an OrderedDict equals its plain copy. marshal raises on any subclass of
+            # a built-in type, and does so far sooner than a walk in Python would find one.
+            marshal.dumps(value, _FASTEST_MARSHAL_VERSION)
             copied = _decode(encoded)
             return copied if copied == value else None
         except Exception:  # Comparing may run users' code.
             return None
 
     def text(self, text: str) -> str:
+        """The text masked, valid as UTF-8, and cut to 1 MB."""
         text = self._whole_text(text)
         if len(text) * 4 > MAX_STORED_BYTES and len(encoded := text.encode()) > MAX_STORED_BYTES:
             return self._cut(encoded)
@@ -100,6 +113,7 @@ class Snapshot:
         return valid
 
     def whole(self, value: Any) -> Any:
+        """A plain copy of any size."""
         kind = type(value)
         if kind is str:
             return self._whole_text(value)
