@@ -6,7 +6,6 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.engine.work import Work, as_trial, without_output
-from pytest_evals.scoring.builtin import Scorer
 from pytest_evals.store.records import CaseResult, Trial
 from pytest_evals.values.snapshot import Snapshot
 
@@ -37,6 +36,7 @@ def assign(work: Work, briefing: Briefing) -> None:
         for index in repeats:
             _resume(work, index, resumed.get(index))
         return
+    work.is_rescored = True
     earlier = briefing.outputs.get(work.case.id, ())
     outputs = _by_trial(case for case in earlier if _same_input(work, case))
     if 0 in outputs and outputs[0].status == "skipped":
@@ -64,21 +64,10 @@ def _same_input(work: Work, stored: CaseResult) -> bool:
 def _resume(work: Work, index: int, stored: Trial | None, *, is_scorable: bool = False) -> None:
     if stored and stored.status != "errored":
         work.reuse(stored)
-    elif stored and (is_scorable or _can_finish_scoring(work, stored)):
+    elif stored and (is_scorable or stored.errored_in == "scorer"):
         work.todo.append((index, _unscored(stored) if work.plan.own_score else stored))
     else:
         work.todo.append((index, None))
-
-
-def _can_finish_scoring(work: Work, stored: Trial) -> bool:
-    """Whether the stored output scores as the real one would have."""
-    if stored.errored_in != "scorer" or stored.altered:
-        return False
-    if not stored.retyped:
-        return True
-    # Built-in scorers read a model or a dataclass as the dict that is stored; others may not.
-    left = [one for name, one in work.plan.options.scorers.items() if name not in stored.scores]
-    return not work.plan.own_score and all(isinstance(scorer, Scorer) for scorer in left)
 
 
 def _rescore(work: Work, index: int, stored: Trial | None) -> None:

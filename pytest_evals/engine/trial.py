@@ -17,6 +17,12 @@ from pytest_evals.datasets.case import Case
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout, is_awaitable
 from pytest_evals.engine.own_score import OwnScore
+from pytest_evals.engine.stored_output import (
+    copy_output,
+    restore_output,
+    store_output,
+    why_not_scorable,
+)
 from pytest_evals.engine.tracebacks import ends_the_run, format_error, is_skip
 from pytest_evals.engine.work import Work
 from pytest_evals.errors import EvalsError
@@ -52,6 +58,8 @@ class TrialRun:
     def __init__(self, work: Work, index: int, stored: Trial | None) -> None:
         self.work = work
         self.plan = work.plan
+        if stored and not work.is_rescored and self._why_not_scorable(stored):
+            stored = None
         self.stored = stored
         self.record = work.blank("errored")
         self.record.trial = index
@@ -94,7 +102,8 @@ class TrialRun:
             raise error
         recording = self._recording
         if recording and (recording.steps or recording.usage):
-            self._keep(AgentRun(None, steps=recording.steps, usage=recording.usage), True)
+            run = AgentRun(None, steps=recording.steps, usage=recording.usage)
+            self._keep(run, run, True)
         if not is_skip(error):
             self._note_error(error)
         elif self.record.error is None:
@@ -125,14 +134,11 @@ class TrialRun:
         returned = read or plain_run(output)
         run, self._recording = recording.merged(returned, output), None
         is_agent_run = read is not None or run is not returned
-        self._keep(run, is_agent_run)
         if isinstance(output, str):
             output = run.output  # Any reasoning block has gone to the trace.
         elif isinstance(output, AgentRun):
             output = returned
-        self.record.bare_answer = is_agent_run and output is run.output
-        if self.plan.own_score and output is not run and output is not run.output:
-            self.record.retyped = True  # score() gets the SDK's own result, which is not stored.
+        self._keep(run, output, is_agent_run)
         if run.error:
             raise EvalsError(f"The agent reported an error: {run.error}")
         return output, run
@@ -143,42 +149,29 @@ class TrialRun:
             return self._eval.predict(self._fresh_case(), **fixtures)
         return self.plan.call_target(self._fresh_case())
 
-    def _keep(self, run: AgentRun, is_agent_run: bool) -> None:
+    def _keep(self, run: AgentRun, returned: object, is_agent_run: bool) -> None:
         record, secrets = self.record, self.work.secrets
-        secrets.refresh_if_stale()
-        snapshot = Snapshot(secrets)
-        record.output = snapshot.value(run.output)
-        changes = snapshot.changes
-        if is_agent_run:
-            # An unknown object in a tool's result does not keep the answer from being rescored.
-            steps = Snapshot(secrets)
-            record.trace = steps.steps(run.steps)
-            record.tools_used = steps.whole(run.tools_used)
-            record.agent_run, record.usage = True, run.usage
-            changes |= steps.changes & {"cut", "masked"}
-        if changes:
-            record.retyped = "retyped" in changes
-            record.altered = tuple(sorted(changes - {"retyped"}))
+        instance = self._eval if self.plan.own_predict else None
+        store_output(record, run, returned, secrets, is_agent_run=is_agent_run, instance=instance)
         if record.usage:
             record.cost_usd = self.work.cost(record.usage)
 
+    def _why_not_scorable(self, stored: Trial) -> str | None:
+        left = [one for one in self.plan.scorers if one.name not in stored.scores]
+        return why_not_scorable(stored, self.plan, left, self.work.fixtures_serve_one_try)
+
     def _restore(self, stored: Trial) -> tuple[Any, AgentRun]:
         record = self.record
-        answer, steps = copy_data(stored.output), copy_data(stored.trace)
-        run = AgentRun.exactly(answer, stored.tools_used, steps, stored.usage)
-        self._keep(run, stored.agent_run)
-        record.reused, record.retyped, record.altered = True, stored.retyped, stored.altered
+        copy_output(record, stored, self.work.secrets)
+        record.reused, record.cost_usd = True, self.work.cost(stored.usage)
         record.latency, record.duration = stored.latency, stored.latency or 0.0
         record.scores, record.reasons = dict(stored.scores), dict(stored.reasons)
         record.judge_replies, record.unreadable = stored.judge_replies, stored.unreadable
-        record.judge_usage, record.bare_answer = stored.judge_usage, stored.bare_answer
-        if stored.altered:
+        record.judge_usage = stored.judge_usage
+        if reason := self._why_not_scorable(stored):
             self._stage = "scorer"
-            raise EvalsError(
-                f"The stored output was {' and '.join(stored.altered)}, so it cannot be scored "
-                "again. Run the target for this case."
-            )
-        return run if stored.agent_run and not stored.bare_answer else run.output, run
+            raise EvalsError(reason)
+        return restore_output(stored)
 
     def _fresh_case(self) -> Case:
         """Nothing that a target does to its input may reach a retry, a scorer or another trial."""

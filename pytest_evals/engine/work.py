@@ -42,6 +42,7 @@ class Work:
     result: CaseResult | None = None
     # The first exception, for a debugger.
     exception: BaseException | None = None
+    is_rescored = False
     started = False
     running = 0
 
