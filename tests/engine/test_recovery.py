@@ -314,7 +314,7 @@ def test_rescore(sandbox, workers):
     declare = """
         def target(n):
             called(n)
-            special = {1: "x" * 2**21, 2: os.environ["SOME_TOKEN"], 3: {"k": (1, 2)}}
+            special = {1: "x" * 2**21, 2: os.environ["SOME_TOKEN"], 3: {"k": [1, 2]}}
             return special[n] if n in special else AgentRun(n // n, tools_used=["find"])
         class A(Base):
             class Meta:
