@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable
-from typing import Any, NamedTuple
 
 from pytest_evals.agents.recording import Recording, record_judgement, record_verdict
 from pytest_evals.agents.run import AgentRun
@@ -15,15 +14,15 @@ from pytest_evals.scoring.values import as_data, text_of
 from pytest_evals.values.secrets import shortened
 
 
-class _Reply(NamedTuple):
-    run: AgentRun
-    # What the judge returned, before any reasoning was taken out of it.
-    returned: Any
-
-
 def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Calls:
-    reply = yield _call(judge, prompt)
-    run = reply.run
+    # Each call has a recording of its own, so that judges that run side by side keep their tokens
+    # apart. Only the finished figures go to the case's recording.
+    recording = Recording()
+    with recording.aside():
+        returned = judge.call(prompt)
+    if isinstance(returned, Awaitable):
+        returned = yield _awaited_in(recording, returned)
+    run = recording.merged(as_run(returned), returned)
     is_counted = record_judgement(run.usage)
     if run.error is not None and not run.was_cut_off:
         raise ScorerError(f"The judge reported an error: {run.error}")
@@ -37,37 +36,24 @@ def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Cal
         reason = f"unreadable reply, not {wanted}: {shown(_as_stored(run.output))}"
     else:
         reason = shortened(read_reason(answer), 1000)
-    raw = _with_reasoning(reply)
+    raw = returned if type(returned) is str else _with_reasoning(run)
     score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
     score.is_counted, score.judge = is_counted, description
     record_verdict(score)
     return score
 
 
-def _call(judge: Target, prompt: str) -> _Reply | Awaitable[_Reply]:
-    """Each call is recorded apart from the others, so that none loses its tokens."""
-    recording = Recording()
-
-    def read(returned: Any) -> _Reply:
-        return _Reply(recording.merged(as_run(returned), returned), returned)
-
-    async def finish(returned: Any) -> _Reply:
-        with recording.aside():
-            while isinstance(returned, Awaitable):
-                returned = await returned
-        return read(returned)
-
+async def _awaited_in(recording: Recording, returned: object) -> object:
     with recording.aside():
-        returned = judge.call(prompt)
-    return finish(returned) if isinstance(returned, Awaitable) else read(returned)
+        while isinstance(returned, Awaitable):
+            returned = await returned
+    return returned
 
 
-def _with_reasoning(reply: _Reply) -> str:
+def _with_reasoning(run: AgentRun) -> str:
     """The reply to store. A judge has no trace, so this is the only record of its reasoning."""
-    if type(reply.returned) is str:
-        return reply.returned
-    answer = _as_stored(reply.run.output)
-    for step in reply.run.steps[-1:]:
+    answer = _as_stored(run.output)
+    for step in run.steps[-1:]:
         content = step.get("content")
         if step["type"] == "reasoning":
             return f"<think>{content}</think>\n{answer}"
@@ -76,7 +62,7 @@ def _with_reasoning(reply: _Reply) -> str:
     return answer
 
 
-def _as_stored(answer: Any) -> str:
+def _as_stored(answer: object) -> str:
     if type(answer) is str:
         return answer
     data = as_data(answer)

@@ -17,7 +17,7 @@ from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference
 from pytest_evals.scoring.score import Score, ScorerError
-from pytest_evals.scoring.values import as_data
+from pytest_evals.scoring.values import Data, as_data
 
 # What its scorers read besides the input, the output, the reference and their template's tags.
 _EXTRA_FIELDS = ("context", "criteria", "instructions", "language")
@@ -26,11 +26,11 @@ _SUPPLIED = ("output", "expected", "input")
 _STEPS = ("eval", "_run_eval_sync", "_request_args", "_build_args", "_render_messages")
 
 
-def is_scorer(declared: Any) -> bool:
+def is_scorer(declared: object) -> bool:
     return has(_unwrapped(declared), "eval", "eval_async", "_run_eval_sync")
 
 
-def bind(declared: Any) -> BoundScorer:
+def bind(declared: object) -> BoundScorer:
     adapter = _Adapter(declared)
     return BoundScorer(
         adapter.call,
@@ -42,11 +42,20 @@ def bind(declared: Any) -> BoundScorer:
 
 
 class _Adapter:
-    """Calls an autoevals scorer with all that it reads of a case, or refuses the case."""
+    """Calls an autoevals scorer with all that it reads of a case, or refuses the case.
 
-    def __init__(self, declared: Any) -> None:
+    autoevals sends a judge blank text for a value that its template lacks. So the template's tags
+    are read once, here, and each case is checked against them before the judge is called.
+
+    `scorer` is the autoevals instance, `options` holds what the user has fixed for every case, and
+    `needed` names the values that every case must have.
+    """
+
+    def __init__(self, declared: object) -> None:
         scorer = _unwrapped(declared)
-        self.scorer = scorer = _instance_of(scorer) if isinstance(scorer, type) else scorer
+        if isinstance(scorer, type):
+            scorer = _instance_of(scorer)
+        self.scorer = scorer
         self.is_async = _has_async_client(scorer) or _method_name(declared) == "eval_async"
         is_judge = _is_a(scorer, "OpenAILLMScorer")
         self._counter = TokenCounter(scorer, self.is_async) if is_judge else None
@@ -67,14 +76,14 @@ class _Adapter:
             self.needed.add("expected")  # They would compare the output with None.
         self.needed -= self._fixed.keys()
 
-    def call(self, context: TrialContext) -> Any:
+    def call(self, context: TrialContext) -> object:
         if "expected" in self.needed:
             require_reference(context.expected, self.scorer._name())
         values = self._values(context)
         require_values(self.scorer._name(), self._checked, self._fixed | values)
         return drive(converted(self._evaluate(**values)), self.is_async)
 
-    def _values(self, context: TrialContext) -> dict[str, Any]:
+    def _values(self, context: TrialContext) -> dict[str, object]:
         run, case = context.run, context.case
         given = {name: case[name] for name in self._readable if case is not None and name in case}
         given |= {"input": context.input, "expected": context.expected}
@@ -85,7 +94,7 @@ class _Adapter:
             values[name] = as_data(values[name])
         return self._keywords | values
 
-    def _evaluate(self, /, output: Any, expected: Any = None, **values: Any) -> Any:
+    def _evaluate(self, /, output: object, expected: object = None, **values: object) -> object:
         scorer = self._counter.counting_judge() if self._counter else self.scorer
         if _is_a(scorer, "ValidJSON"):
             # It takes its second argument for the schema, and ignores the one it was made with.
@@ -98,7 +107,7 @@ class _Adapter:
         return evaluate(output, expected, **values)
 
 
-def converted(returned: Any) -> Calls:
+def converted(returned: object) -> Calls:
     """Awaits what a scorer returned, and turns an autoevals Score into ours."""
     result = yield returned
     if "autoevals" not in packages(result) or not has(result, "score", "metadata"):
@@ -120,24 +129,25 @@ def _unwrapped(declared: Any) -> Any:
     return declared.__self__ if _method_name(declared) in ("eval", "eval_async") else declared
 
 
-def _method_name(declared: Any) -> str | None:
+def _method_name(declared: object) -> str | None:
     function = declared.func if isinstance(declared, partial) else declared
     return getattr(function, "__name__", None) if isinstance(function, MethodType) else None
 
 
-def _is_a(scorer: Any, *names: str) -> bool:
+def _is_a(scorer: object, *names: str) -> bool:
     return any(_is_theirs(base) and base.__name__ in names for base in type(scorer).__mro__)
 
 
-def _is_stock(scorer: Any) -> bool:
+def _is_stock(scorer: object) -> bool:
+    """Whether its template is filled in by autoevals' own code, and not by a subclass."""
     return all(_is_theirs(getattr(scorer, step, None)) for step in _STEPS)
 
 
-def _is_theirs(code: Any) -> bool:
+def _is_theirs(code: object) -> bool:
     return str(getattr(code, "__module__", "")).startswith("autoevals.")
 
 
-def _as_list(data: Any) -> Any:
+def _as_list(data: Data) -> Data:
     return [data] if isinstance(data, str) else data
 
 
@@ -150,7 +160,7 @@ def _instance_of(cls: type) -> Any:
         ) from None
 
 
-def _has_async_client(scorer: Any) -> bool:
+def _has_async_client(scorer: object) -> bool:
     """Each of its two entry points fails with the other kind of client."""
     client = getattr(scorer, "client", None)
     shared = getattr(sys.modules.get("autoevals.oai"), "_client_var", None)
@@ -162,7 +172,7 @@ def _has_async_client(scorer: Any) -> bool:
     )
 
 
-def _description(scorer: Any, fixed: dict[str, Any]) -> str:
+def _description(scorer: Any, fixed: dict[str, object]) -> str:
     settings = vars(scorer) | fixed
     options = {key: value for key, value in settings.items() if is_plain_number(value)}
     if isinstance(settings.get("model"), str):

@@ -1,4 +1,4 @@
-"""Fill in the Mustache template of an autoevals judge, which would send a gap as blank text."""
+"""Check a case against the Mustache template of an autoevals judge, which hides a gap."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ def tags_of(scorer: Any) -> list[Tag]:
     return tags
 
 
-def require_values(name: str, tags: list[Tag], values: Mapping[str, Any]) -> None:
+def require_values(name: str, tags: list[Tag], values: Mapping[str, object]) -> None:
     """Raises ScorerError if the judge would be sent a blank in place of a value."""
     for tag in tags:
         # An empty answer is there to be graded.
@@ -63,16 +63,16 @@ def require_values(name: str, tags: list[Tag], values: Mapping[str, Any]) -> Non
             raise ScorerError(f"{name} needs {{{{{tag.path}}}}}, and this case has none. {fix}")
 
 
-def _is_blank(tag: Tag, values: Mapping[str, Any]) -> bool:
+def _is_blank(tag: Tag, values: Mapping[str, object]) -> bool:
     """As in Mustache, a name is looked up in the items of its sections before the values."""
-    stacks: list[list[Any]] = [[values]]
+    stacks: list[list[object]] = [[values]]
     for section in tag.sections:
         stacks = [inner for stack in stacks for inner in _enter(section, stack)]
     found = (_look_up(tag.path, stack) for stack in stacks)
     return any(is_missing(one) or (isinstance(one, str) and not one.strip()) for one in found)
 
 
-def _enter(section: Section, stack: list[Any]) -> list[list[Any]]:
+def _enter(section: Section, stack: list[object]) -> list[list[object]]:
     """The scopes, innermost first, for each time that the section is shown."""
     value = _look_up(section.path, stack)
     if section.is_inverted:
@@ -81,8 +81,9 @@ def _enter(section: Section, stack: list[Any]) -> list[list[Any]]:
     return [[item, *stack] for item in items if item]
 
 
-def _look_up(path: str, stack: list[Any]) -> Any:
-    for value in stack:
+def _look_up(path: str, stack: list[object]) -> object:
+    for scope in stack:
+        value: Any = scope
         try:
             for key in path.split("."):
                 value = value[int(key) if isinstance(value, list) else key]

@@ -12,10 +12,10 @@ from pytest_evals.agents.usage import read_usage
 class _Replacing:
     """An object with some attributes replaced. The user's own client is never changed."""
 
-    def __init__(self, original: Any, **replaced: Any) -> None:
+    def __init__(self, original: object, **replaced: object) -> None:
         vars(self).update(replaced, _original=original)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._original, name)
 
 
@@ -26,7 +26,7 @@ class TokenCounter:
         self._judge = judge
         self._is_async = is_async
         # The last client and its counting twin. autoevals caches embeddings by the client's id.
-        self._clients: tuple[Any, Any] | None = None
+        self._clients: tuple[object, object] | None = None
 
     def counting_judge(self) -> Any:
         """A copy of the judge. The client is found anew each time, as `init` may change it."""
@@ -35,12 +35,13 @@ class TokenCounter:
         given = self._judge.client or _client_var.get(None)
         clients = self._clients
         if given is None or clients is None or clients[0] is not given:
+            # Two threads may both get here. Each then uses the whole pair that it made.
             self._clients = clients = (given, self._counting_client())
         judge = copy(self._judge)
         judge.client = clients[1]
         return judge
 
-    def _counting_client(self) -> Any:
+    def _counting_client(self) -> object:
         from autoevals.oai import LLMClient, prepare_openai
 
         options = self._judge.extra_args
@@ -65,17 +66,17 @@ class TokenCounter:
         return counting
 
 
-def _counted(create: Callable[..., Any]) -> Callable[..., Any]:
-    async def count_when_done(pending: Awaitable[Any]) -> Any:
+def _counted(create: Callable[..., object]) -> Callable[..., object]:
+    async def count_when_done(pending: Awaitable[object]) -> object:
         return _count(await pending)
 
-    def call(**request: Any) -> Any:
+    def call(**request: object) -> object:
         response = create(**request)
         return count_when_done(response) if isinstance(response, Awaitable) else _count(response)
 
     return call
 
 
-def _count(response: Any) -> Any:
+def _count(response: object) -> object:
     record_judgement(read_usage(field(response, "usage")))
     return response

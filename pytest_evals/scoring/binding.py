@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import asdict
+
 from pytest_evals.agents.signatures import is_async
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive
-from pytest_evals.scoring.bound import BoundScorer as BoundScorer
-from pytest_evals.scoring.bound import Reads
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, answer_of
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
@@ -17,7 +18,7 @@ from pytest_evals.scoring.parameters import arguments_for
 from pytest_evals.scoring.score import shown
 
 
-def bind(name: str, scorer: Any) -> BoundScorer:
+def bind(name: str, scorer: object) -> BoundScorer:
     """Raises DeclarationError, naming the scorer, for what cannot be called as one."""
     try:
         return bind_unnamed(scorer)._replace(name=name)
@@ -25,16 +26,12 @@ def bind(name: str, scorer: Any) -> BoundScorer:
         raise DeclarationError(f"scorer {name!r}: {error}") from None
 
 
-def bind_unnamed(scorer: Any) -> BoundScorer:
+def bind_unnamed(scorer: object) -> BoundScorer:
+    """Bind a built-in scorer, one of autoevals, or a user's function."""
     if isinstance(scorer, Scorer):
         return scorer.bound
     if autoevals.is_scorer(scorer):
         return autoevals.bind(scorer)
-    _refuse_non_scorer(scorer)
-    return _bind_function(scorer)
-
-
-def _refuse_non_scorer(scorer: Any) -> None:
     if not callable(scorer):
         raise DeclarationError(
             f"{shown(scorer)} is not callable. Give a function of (output, expected), "
@@ -50,9 +47,10 @@ def _refuse_non_scorer(scorer: Any) -> None:
             f"{function.__name__} is a factory that makes a scorer, and it was not called. "
             f"Call it: {example}."
         )
+    return _bind_function(scorer)
 
 
-def _unwrapped(scorer: Any) -> Any:
+def _unwrapped(scorer: Callable[..., object]) -> Callable[..., object]:
     return _unwrapped(scorer.func) if isinstance(scorer, partial) else scorer
 
 
@@ -60,20 +58,15 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     layers = (scorer, _unwrapped(scorer), getattr(scorer, "__wrapped__", None))
     wants_run = any(getattr(layer, "wants_run", False) for layer in layers)
     positional, keywords = arguments_for(scorer, wants_run)
-    is_usual = tuple(positional) == ("output", "expected") and not keywords
+    # Most scorers have this signature, and are spared the general way of calling.
+    is_usual = positional == ["output", "expected"] and not keywords
 
-    def call(context: TrialContext) -> Any:
-        run, expected = context.run, context.expected
-        output = run if wants_run else answer_of(run)
+    def call(context: TrialContext) -> object:
+        output = context.run if wants_run else answer_of(context.run)
         if is_usual:
-            returned = scorer(output, expected)
+            returned = scorer(output, context.expected)
         else:
-            given = {
-                "output": output,
-                "expected": expected,
-                "input": context.input,
-                "case": context.case,
-            }
+            given = asdict(context) | {"output": output}
             returned = scorer(*map(given.get, positional), **{key: given[key] for key in keywords})
         if isinstance(returned, (float, int)):
             return returned

@@ -31,22 +31,26 @@ class BoundScorer(NamedTuple):
     trial share its context. So `call` keeps no state, and changes nothing in the context.
     """
 
-    # Returns what the scorer returned, which may be an awaitable.
+    #: Returns what the scorer returned, which may be an awaitable.
     call: Callable[[TrialContext], Any]
-    # The same in every process, and different when an argument that decides scores is.
+    #: The same in every process, and different when an argument that decides scores is.
     description: str
+    #: Its key in `Meta.scorers`.
     name: str = ""
-    # Known to return an awaitable without blocking. Others may return one too.
+    #: Known to return an awaitable without blocking. Others may return one too.
     is_async: bool = False
-    # Built in and pure computation, so it needs no thread.
+    #: Built in and pure computation, so it needs no thread.
     quick: bool = False
+    #: A case without a reference is an error.
     needs_expected: bool = False
+    #: It scores what the target did, so a direct call may give it a run that has an error.
     wants_run: bool = False
-    # The fields of a case that it reads.
+    #: The fields of a case that it reads.
     fields: tuple[str, ...] = ()
+    #: The parts of a run that it reads.
     reads: Reads = Reads.OUTPUT_DATA
-    # For a scorer that also looks at the output's class: given that class's name and the stored
-    # output, whether it is sure to score the stored output as it would the original.
-    can_rescore: Callable[[str, Any], bool] | None = None
-    # The user's own functions and agents that it calls, however deeply they are wrapped.
+    #: For a scorer that also looks at the output's class: given that class's name and the stored
+    #: output, whether it is sure to score the stored output as it would the original.
+    can_rescore: Callable[[str, object], bool] | None = None
+    #: The user's own functions and agents that it calls, however deeply they are wrapped.
     users_code: tuple[Any, ...] = ()

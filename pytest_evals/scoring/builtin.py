@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pytest_evals.agents.results import plain_run, read_result
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
-from pytest_evals.scoring.bound import BoundScorer, Reads
+from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError, shown
 
-Rule: TypeAlias = Callable[[Any, Any], float]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Scorer:
-    """A built-in scorer.
+    """A built-in scorer, as a user declares it or calls it.
 
-    It is bound on first use, so that a fault in a scorer that it wraps is reported with the
-    name of the eval, and not while the class body runs.
+    The work is done by `bound`, the form that the engine calls. That is made on first use, so that
+    a fault in a scorer that it wraps is reported with the name of the eval, and not while the
+    class body runs. A direct call makes a context from its arguments, and passes it to `bound`.
     """
 
     def __init__(self, bind: Callable[[], BoundScorer]) -> None:
@@ -27,7 +27,13 @@ class Scorer:
 
     @cached_property
     def bound(self) -> BoundScorer:
-        return self._bind()
+        bound = self._bind()
+
+        def call_with_reference(context: TrialContext) -> object:
+            require_reference(context.expected, bound.description)
+            return bound.call(context)
+
+        return bound._replace(call=call_with_reference) if bound.needs_expected else bound
 
     @property
     def wants_run(self) -> bool:
@@ -54,52 +60,28 @@ class _Answer(str):
     """Text whose reasoning has been taken out already, so that all of it is the answer."""
 
 
-def answer_of(run: AgentRun) -> Any:
+def answer_of(run: AgentRun) -> object:
     """The run's output, for a user's scorer, which may well pass it on to a built-in one."""
     output = run.output
-    if type(output) is not str or "<" not in output:
-        return output
-    return output if read_result(output) is None else _Answer(output)
+    if type(output) is str and "<" in output and read_result(output) is not None:
+        return _Answer(output)
+    return output
 
 
-def as_run(value: Any) -> AgentRun:
+def as_run(value: object) -> AgentRun:
+    """The run of anything that a target may return."""
     if isinstance(value, _Answer):
         return plain_run(str(value))
     return read_result(value) or plain_run(value)
 
 
-def from_rule(
-    rule: Rule,
-    description: str,
-    *,
-    needs_expected: bool = False,
-    wants_run: bool = False,
-    quick: bool = True,
-    reads: Reads = Reads.OUTPUT_DATA,
-    can_rescore: Callable[[str, Any], bool] | None = None,
-) -> Scorer:
-    """A scorer from a sync function of the output (or the run) and the reference."""
+def comparison(rule: Callable[[object, object], float]) -> Scorer:
+    """Makes a scorer of a function of the output and the reference, which is then required."""
 
     def call(context: TrialContext) -> float:
-        if needs_expected:
-            require_reference(context.expected, description)
-        return rule(context.run if wants_run else context.run.output, context.expected)
+        return rule(context.run.output, context.expected)
 
-    bound = BoundScorer(
-        call,
-        description,
-        quick=quick,
-        needs_expected=needs_expected,
-        wants_run=wants_run,
-        reads=reads,
-        can_rescore=can_rescore,
-    )
-    return Scorer(lambda: bound)
-
-
-def comparison(rule: Rule) -> Scorer:
-    """Decorates a scorer that has no options and needs a reference."""
-    scorer = from_rule(rule, rule.__name__, needs_expected=True)
+    scorer = Scorer(lambda: BoundScorer(call, rule.__name__, quick=True, needs_expected=True))
     vars(scorer).update(__name__=rule.__name__, __doc__=rule.__doc__)
     return scorer
 
@@ -109,7 +91,7 @@ def factory(example: str) -> Callable[[Function], Function]:
 
     def mark(function: Function) -> Function:
         @wraps(function)
-        def make(*arguments: Any, **options: Any) -> Any:
+        def make(*arguments: object, **options: object) -> object:
             __tracebackhide__ = True
             try:
                 return function(*arguments, **options)
@@ -129,12 +111,12 @@ def wants_run(scorer: Function) -> Function:
     return scorer
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """NaN is how a DataFrame spells an empty cell."""
     return value is None or (isinstance(value, float) and value != value)
 
 
-def require_reference(expected: Any, description: str) -> None:
+def require_reference(expected: object, description: str) -> None:
     if is_missing(expected):
         raise ScorerError(
             f"{description} needs a reference, and this case has none. "
@@ -142,7 +124,7 @@ def require_reference(expected: Any, description: str) -> None:
         )
 
 
-def require_option(valid: bool, scorer: str, option: str, value: Any, wanted: str) -> None:
+def require_option(valid: bool, scorer: str, option: str, value: object, wanted: str) -> None:
     if not valid:
         raise DeclarationError(f"{scorer}: {option} must be {wanted}, not {shown(value)}.")
 

@@ -1,10 +1,11 @@
 """Scorers that look for a text in the output."""
 
 import re
-from typing import Any
 
 from pytest_evals.errors import DeclarationError
-from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import Scorer, comparison, factory, require_option
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.occurrences import find_whole
 from pytest_evals.scoring.references import one_reference
@@ -16,7 +17,7 @@ _INVISIBLE = "[\u00ad\u200b-\u200f\u2060\ufeff]"
 
 
 @comparison
-def contains(output: Any, expected: Any) -> float:
+def contains(output: object, expected: object) -> float:
     """The reference occurs in the output, ignoring case, and cuts no number in two.
 
     "5" is not in "15" or "-5", though it is in "$5.00". It may be part of a word: see
@@ -26,7 +27,7 @@ def contains(output: Any, expected: Any) -> float:
 
 
 @comparison
-def contains_word(output: Any, expected: Any) -> float:
+def contains_word(output: object, expected: object) -> float:
     """As `contains`, and the reference cuts no word in two: "safe" is not in "unsafe".
 
     The reference may be several words. Scripts that set no space around a word or its particles,
@@ -35,14 +36,14 @@ def contains_word(output: Any, expected: Any) -> float:
     return _find(_needle(expected), output, as_word=True)
 
 
-def _needle(expected: Any) -> str:
+def _needle(expected: object) -> str:
     reference = one_reference(expected)
     if not reference.strip():
         raise ScorerError("The reference is empty, and every output contains that. Fill it in.")
     return reference
 
 
-def _find(needle: str, output: Any, *, as_word: bool) -> float:
+def _find(needle: str, output: object, *, as_word: bool) -> float:
     needle = folded(needle)
     found = find_whole(needle, folded(text_to_compare(output, needle)), as_word=as_word)
     if found is False and not isinstance(output, str) and needle in folded(as_text(output)):
@@ -61,14 +62,16 @@ def contains_all(*needles: str, whole_words: bool = False) -> Scorer:
     require_option(valid, "contains_all", "whole_words", whole_words, "a bool")
     sought = [as_text(needle) for needle in needles]
 
-    def rule(output: Any, expected: Any) -> float:
+    def call(context: TrialContext) -> float:
+        output = context.run.output
         missing = [needle for needle in sought if not _find(needle, output, as_word=whole_words)]
         if not missing:
             return 1.0
         share = (len(sought) - len(missing)) / len(sought)
         return Score(share, f"missing {', '.join(map(shown, missing))}")
 
-    return from_rule(rule, describe("contains_all", *needles, whole_words=whole_words or None))
+    description = describe("contains_all", *needles, whole_words=whole_words or None)
+    return Scorer(lambda: BoundScorer(call, description, quick=True))
 
 
 @factory('"some text", ...')
@@ -81,13 +84,13 @@ def not_contains(*needles: str) -> Scorer:
     _check_needles("not_contains", needles)
     sought = [_plain_apostrophes(as_text(needle)) for needle in needles]
 
-    def rule(output: Any, expected: Any) -> bool:
-        text = _plain_apostrophes(as_text(output))
+    def call(context: TrialContext) -> bool:
+        text = _plain_apostrophes(as_text(context.run.output))
         # The text as written is searched too, since a needle may be a line break or two spaces.
         as_seen = _as_a_reader_sees(text)
         return not any(needle in text or needle in as_seen for needle in sought)
 
-    return from_rule(rule, describe("not_contains", *needles))
+    return Scorer(lambda: BoundScorer(call, describe("not_contains", *needles), quick=True))
 
 
 def _plain_apostrophes(text: str) -> str:

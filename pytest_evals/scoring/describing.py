@@ -9,14 +9,14 @@ from pytest_evals.values.secrets import shortened
 _LONGEST = 100
 
 
-def describe(name: str, /, *arguments: Any, **options: Any) -> str:
+def describe(name: str, /, *arguments: object, **options: object) -> str:
     """A call with these plain values. Options that are None are left out."""
     parts = [_brief(argument) for argument in arguments]
     parts += [f"{key}={_brief(value)}" for key, value in options.items() if value is not None]
     return f"{name}({', '.join(parts)})"
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _LONGEST else f"{shortened(text, 60)}#{digest(text)}"
 
@@ -25,10 +25,10 @@ def digest(text: str) -> str:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 
-def describe_function(function: Any) -> str:
+def describe_function(function: object) -> str:
     """A user's callable by name, with the numbers it was made with. Text could be a secret."""
-    arguments: list[Any] = []
-    options: dict[str, Any] = {}
+    arguments: list[object] = []
+    options: dict[str, object] = {}
     while isinstance(function, partial):
         arguments = [*function.args, *arguments]
         options = function.keywords | options
@@ -40,13 +40,13 @@ def describe_function(function: Any) -> str:
     return describe(name, *arguments, **options) if arguments or options else name
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     # No module: one file is imported under different names by pytest and by a script.
     names = (getattr(function, key, None) for key in ("__qualname__", "__name__"))
     return next((name for name in names if isinstance(name, str)), type(function).__qualname__)
 
 
-def is_plain_number(value: Any) -> bool:
+def is_plain_number(value: object) -> bool:
     return type(value) in (bool, int, float)
 
 

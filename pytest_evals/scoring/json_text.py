@@ -2,17 +2,17 @@
 
 import json
 import re
-from typing import Any
+from contextlib import suppress
 
 from pytest_evals.scoring.score import ScorerError
-from pytest_evals.scoring.values import as_data
+from pytest_evals.scoring.values import Data, as_data
 
 
 class NotJSON(ValueError):
     """The text holds no single JSON value."""
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str) -> Data:
     """The whole text, or else its only fenced block, as plain data."""
     try:
         return parse_bare_json(text)
@@ -23,7 +23,7 @@ def parse_json(text: str) -> Any:
     return parse_bare_json(block)
 
 
-def parse_bare_json(text: str) -> Any:
+def parse_bare_json(text: str) -> Data:
     try:
         return as_data(json.loads(text, parse_constant=_refuse, object_pairs_hook=_object))
     except (ValueError, RecursionError, ScorerError) as error:
@@ -34,8 +34,8 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
+def _object(pairs: list[tuple[str, Data]]) -> dict[str, Data]:
+    members: dict[str, Data] = {}
     for key, value in pairs:
         if key in members and members[key] != value:
             raise ValueError("a key has two different values")
@@ -51,10 +51,10 @@ def _only_fenced_block(text: str) -> str | None:
     return re.sub(r"\A(?i:json[c5]?|[a-z]+(?=\s+[\[{]))", "", text[start:end].strip("`"))
 
 
-def json_or_text(value: Any) -> Any:
+def json_or_text(value: object) -> Data:
     """Plain data, with JSON text parsed. Other text stays as it is."""
     data = as_data(value)
-    try:
-        return parse_json(data) if isinstance(data, str) else data
-    except NotJSON:
-        return data
+    if isinstance(data, str):
+        with suppress(NotJSON):
+            return parse_json(data)
+    return data

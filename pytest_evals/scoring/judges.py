@@ -7,13 +7,7 @@ from pytest_evals.agents.targets import resolve_target
 from pytest_evals.scoring.asking import ask_judge
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer
-from pytest_evals.scoring.builtin import (
-    Scorer,
-    factory,
-    is_missing,
-    require_option,
-    require_reference,
-)
+from pytest_evals.scoring.builtin import Scorer, factory, is_missing, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale
@@ -104,24 +98,19 @@ def faithfulness(agent: Any, context_field: str = "context") -> Scorer:
     return _judge("faithfulness", agent, question, context_field=context_field)
 
 
-def _is_scale(scale: Any) -> bool:
+def _is_scale(scale: object) -> bool:
     if not isinstance(scale, tuple | list) or len(scale) != 2:
         return False
     return all(map(is_plain_number, scale)) and bool(-math.inf < scale[0] < scale[1] < math.inf)
 
 
-def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer:
+def _judge(name: str, agent: Any, question: _Question, **options: object) -> Scorer:
     def bind() -> BoundScorer:
         target = resolve_target(agent)
         description = describe(name, target.name, **options)
 
-        def call(context: TrialContext) -> Any:
-            if question.needs_reference:
-                require_reference(context.expected, name)
-            sections = _sections(
-                question, context.run.output, context.expected, context.input, context.case
-            )
-            prompt = _prompt(sections, question.scale)
+        def call(context: TrialContext) -> object:
+            prompt = _prompt(_sections(question, context), question.scale)
             return drive(ask_judge(target, prompt, question.scale, description), target.is_async)
 
         return BoundScorer(
@@ -136,28 +125,23 @@ def _judge(name: str, agent: Any, question: _Question, **options: Any) -> Scorer
     return Scorer(bind)
 
 
-def _sections(
-    question: _Question, output: Any, expected: Any, input: Any, case: Any
-) -> dict[str, str]:
+def _sections(question: _Question, context: TrialContext) -> dict[str, str]:
+    """The texts that the judge is shown, by their headings."""
     sections = {"rubric": question.rubric}
-    if not is_missing(input):
-        sections["input"] = as_text(input)
+    if not is_missing(context.input):
+        sections["input"] = as_text(context.input)
     elif question.needs_input:
         raise ScorerError("This judge needs the input. In a direct call, pass input=...")
-    if question.context_field is not None:
-        sections["context"] = as_text(_context(case, question.context_field))
-    if question.shows_reference and not is_missing(expected):
-        sections["reference"] = as_text(expected)
-    return sections | {"answer": as_text(output)}
-
-
-def _context(case: Any, field: str) -> Any:
-    if case is None or field not in case or is_missing(case[field]):
-        raise ScorerError(
-            f"faithfulness needs the field {field!r}, and this case has none. Fill it in, or set "
-            "context_field. In a direct call, pass case={...}."
-        )
-    return case[field]
+    if (field := question.context_field) is not None:
+        if context.case is None or field not in context.case or is_missing(context.case[field]):
+            raise ScorerError(
+                f"faithfulness needs the field {field!r}, and this case has none. Fill it in, or "
+                "set context_field. In a direct call, pass case={...}."
+            )
+        sections["context"] = as_text(context.case[field])
+    if question.shows_reference and not is_missing(context.expected):
+        sections["reference"] = as_text(context.expected)
+    return sections | {"answer": as_text(context.run.output)}
 
 
 def _prompt(sections: dict[str, str], scale: Scale) -> str:

@@ -2,9 +2,10 @@
 
 import re
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
-from functools import cache
 from typing import NamedTuple
 from unicodedata import normalize
+
+from pytest_evals.scoring.values import verbose_pattern
 
 _CODE = "(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|CHF)"
 _RUPEES = "(?<![A-Za-z])Rs"
@@ -150,9 +151,9 @@ class Number(NamedTuple):
         before = text[max(start - _LONGEST_CONTEXT, 0) : start]
         # Most answers follow one of these, which spares them the slow search.
         starts_afresh = not before or before.endswith(("\n", ": ", "= ", "is "))
-        if not starts_afresh and _compiled(_BEFORE_A_PIECE).search(before):
+        if not starts_afresh and verbose_pattern(_BEFORE_A_PIECE).search(before):
             return True
-        if _compiled(_AFTER_A_PIECE).match(text, end, end + _LONGEST_CONTEXT):
+        if verbose_pattern(_AFTER_A_PIECE).match(text, end, end + _LONGEST_CONTEXT):
             return True
         return self._runs_into_a_neighbour(before, text[end : end + 5])
 
@@ -167,7 +168,7 @@ class Number(NamedTuple):
 
 def find_numbers(text: str) -> list[Number]:
     """Each number in the text, in order. A fraction, or a multiple of a power of ten, is one."""
-    matches = _compiled(_NUMBER).finditer(_plainly_spelt(text))
+    matches = verbose_pattern(_NUMBER).finditer(_plainly_spelt(text))
     return [Number(match) for match in matches if match["digits"]]
 
 
@@ -208,8 +209,3 @@ def _from_frac(match: re.Match[str]) -> str:
 
 def _decimal(digits: str) -> Decimal:
     return Decimal(digits.translate(_PLAIN_DIGITS), ARITHMETIC)
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.VERBOSE)

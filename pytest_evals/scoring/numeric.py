@@ -2,9 +2,11 @@
 
 import math
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Literal
 
-from pytest_evals.scoring.builtin import Scorer, factory, from_rule, require_option
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import Scorer, factory, require_option
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.number_text import ARITHMETIC, Number, find_numbers
 from pytest_evals.scoring.references import SEVERAL_REFERENCES
@@ -24,11 +26,15 @@ def numeric_close(
     piece of an expression, such as the 2 of `√2`. Units are ignored: `50%` is 50. With `relative`,
     the tolerance is a fraction of the reference. A reference must hold one number.
     """
-    _check_options(tolerance, relative, pick)
+    valid = hasattr(tolerance, "__float__") and 0 <= tolerance < math.inf
+    require_option(valid, "numeric_close", "tolerance", tolerance, "a number, 0 or more")
+    require_option(relative in (True, False), "numeric_close", "relative", relative, "a bool")
+    valid = pick in (None, "first", "last")
+    require_option(valid, "numeric_close", "pick", pick, '"first", "last" or None')
 
-    def rule(output: Any, expected: Any) -> float:
-        wanted = _reference_value(expected)
-        found = _numbers_in(output)
+    def call(context: TrialContext) -> float:
+        wanted = _reference_value(context.expected)
+        found = _numbers_in(context.run.output)
         if not found:
             return Score(0, "the output has no number")
         if len(found) > 1 and pick is None:
@@ -38,7 +44,9 @@ def numeric_close(
             return Score(0, f"{shortened(str(got), 40)} is only a piece of an expression")
         if _within(got.value, wanted, tolerance, relative):
             return True
-        return len(found) > 1 and Score(0, f"the {pick} number is {shortened(str(got), 40)}")
+        if len(found) == 1:
+            return False
+        return Score(0, f"the {pick} number is {shortened(str(got), 40)}")
 
     description = describe(
         "numeric_close",
@@ -46,18 +54,10 @@ def numeric_close(
         relative=relative or None,
         pick=pick,
     )
-    return from_rule(rule, description, needs_expected=True)
+    return Scorer(lambda: BoundScorer(call, description, quick=True, needs_expected=True))
 
 
-def _check_options(tolerance: Any, relative: Any, pick: Any) -> None:
-    valid = hasattr(tolerance, "__float__") and 0 <= tolerance < math.inf
-    require_option(valid, "numeric_close", "tolerance", tolerance, "a number, 0 or more")
-    require_option(relative in (True, False), "numeric_close", "relative", relative, "a bool")
-    valid = pick in (None, "first", "last")
-    require_option(valid, "numeric_close", "pick", pick, '"first", "last" or None')
-
-
-def _numbers_in(value: Any) -> list[Number]:
+def _numbers_in(value: object) -> list[Number]:
     text = text_to_compare(value)
     if not isinstance(value, str):
         # The brackets of a list are ours, and do not make its numbers a point or an interval.
@@ -65,7 +65,7 @@ def _numbers_in(value: Any) -> list[Number]:
     return find_numbers(text)
 
 
-def _reference_value(expected: Any) -> Decimal:
+def _reference_value(expected: object) -> Decimal:
     if isinstance(as_data(expected), list):
         raise ScorerError(SEVERAL_REFERENCES)
     found = _numbers_in(expected)

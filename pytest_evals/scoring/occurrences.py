@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from unicodedata import category
 
 from pytest_evals.scoring.score import Score, shown
+from pytest_evals.scoring.values import verbose_pattern
 
 # Scripts that set no space around a word or its particles: Thai, Lao, Tibetan, Burmese, Khmer,
 # Korean, Japanese and Chinese.
@@ -90,7 +90,7 @@ def _cuts_in_numbers(text: str) -> tuple[set[int], set[int]]:
     """
     inside: set[int] = set()
     before_zeros: set[int] = set()
-    for number in _compiled(_NUMBER).finditer(text):
+    for number in verbose_pattern(_NUMBER).finditer(text):
         inside.update(range(number.start() + 1, number.end()))
         if number[0].partition(".")[2].isdecimal():
             shortest = number[0].rstrip("0").rstrip(".")
@@ -104,11 +104,11 @@ def _is_inside_word(text: str, position: int) -> bool:
     neighbours = text[position - 1 : position + 1]
     if neighbours.isdecimal():
         return False  # The rule for numbers decides.
-    if not neighbours.isascii() and _compiled(f"[{_UNSPACED}]").search(neighbours):
+    if not neighbours.isascii() and verbose_pattern(f"[{_UNSPACED}]").search(neighbours):
         return False
     if all(map(_is_word_character, neighbours)):
         return True
-    return _compiled(_INSIDE_A_WORD).match(text, position) is not None
+    return verbose_pattern(_INSIDE_A_WORD).match(text, position) is not None
 
 
 def _is_word_character(character: str) -> bool:
@@ -124,8 +124,3 @@ def _surroundings(needle: str, text: str) -> str:
     before = re.split(r"\s", text[max(start - 20, 0) : start])[-1]
     after = re.split(r"\s", text[end : end + 20])[0]
     return before + needle + after.rstrip(".,;")
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.VERBOSE)

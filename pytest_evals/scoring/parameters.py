@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter, signature
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.describing import name_of
@@ -16,13 +16,13 @@ _NAMES_FOR_OUTPUT = ("output", "out", "answer", "run", "response", "reply", "res
 
 
 class Arguments(NamedTuple):
-    """Names from SUPPLIED."""
+    """The names from SUPPLIED that a scorer is given by position, in order, and by keyword."""
 
     positional: list[str]
     keywords: list[str]
 
 
-def arguments_for(scorer: Callable[..., Any], wants_run: bool) -> Arguments:
+def arguments_for(scorer: Callable[..., object], wants_run: bool) -> Arguments:
     """Parameters get their namesakes; the first others get the output and the reference."""
     parameters = _parameters(scorer)
     if parameters is None:
@@ -36,7 +36,7 @@ def arguments_for(scorer: Callable[..., Any], wants_run: bool) -> Arguments:
     return arguments
 
 
-def _parameters(scorer: Callable[..., Any]) -> list[Parameter] | None:
+def _parameters(scorer: Callable[..., object]) -> list[Parameter] | None:
     try:
         parameters = list(signature(scorer, follow_wrapped=False).parameters.values())
         # A decorator that passes everything on takes what the function inside it takes.
@@ -47,7 +47,7 @@ def _parameters(scorer: Callable[..., Any]) -> list[Parameter] | None:
     return parameters
 
 
-def _assign(scorer: Callable[..., Any], parameters: list[Parameter]) -> Arguments:
+def _assign(scorer: Callable[..., object], parameters: list[Parameter]) -> Arguments:
     named = {parameter.name for parameter in parameters}
     fixed = scorer.keywords if isinstance(scorer, partial) else {}
     unclaimed = [name for name in ("output", "expected") if name not in named]
@@ -59,8 +59,10 @@ def _assign(scorer: Callable[..., Any], parameters: list[Parameter]) -> Argument
         elif parameter.kind in _VARIADIC or parameter.name in fixed:
             continue
         elif parameter.name in SUPPLIED:
-            by_position = in_order and parameter.kind in _POSITIONAL
-            (arguments.positional if by_position else arguments.keywords).append(parameter.name)
+            if in_order and parameter.kind in _POSITIONAL:
+                arguments.positional.append(parameter.name)
+            else:
+                arguments.keywords.append(parameter.name)
         elif parameter.kind in _POSITIONAL and unclaimed:
             _refuse_an_option(scorer, parameter, unclaimed[0])
             arguments.positional.append(unclaimed.pop(0))
@@ -69,7 +71,7 @@ def _assign(scorer: Callable[..., Any], parameters: list[Parameter]) -> Argument
     return arguments
 
 
-def _refuse_an_option(scorer: Callable[..., Any], parameter: Parameter, supplied: str) -> None:
+def _refuse_an_option(scorer: Callable[..., object], parameter: Parameter, supplied: str) -> None:
     """In `def short(output, limit=80)`, the reference would silently replace the limit."""
     default = parameter.default
     if default is Parameter.empty or default is None or (isinstance(default, str) and not default):
@@ -78,7 +80,7 @@ def _refuse_an_option(scorer: Callable[..., Any], parameter: Parameter, supplied
     raise _refusal(scorer, f"would get the {what} in place of its option {parameter.name!r}")
 
 
-def _refusal(scorer: Callable[..., Any], fault: str) -> DeclarationError:
+def _refusal(scorer: Callable[..., object], fault: str) -> DeclarationError:
     name = name_of(scorer.func if isinstance(scorer, partial) else scorer)
     return DeclarationError(
         f"{name} {fault}. If it is a factory that makes a scorer, call it: {name}(...). "

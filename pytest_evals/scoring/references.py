@@ -2,11 +2,10 @@
 
 import re
 from ast import literal_eval
-from typing import Any
 
 from pytest_evals.scoring.json_text import NotJSON, parse_json
 from pytest_evals.scoring.score import ScorerError, shown
-from pytest_evals.scoring.values import as_data, nfc, text_of
+from pytest_evals.scoring.values import Data, as_data, nfc, text_of
 
 SEVERAL_REFERENCES = (
     "The reference is a list. If it holds several right answers, wrap the scorer in best_of(...)."
@@ -15,11 +14,13 @@ SEVERAL_REFERENCES = (
 _STRING = r"""(?s)('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?"""
 
 
-def json_reference(expected: Any) -> Any:
+def json_reference(expected: object) -> Data:
     """A reference as plain data. Text is parsed if it is JSON, or a list as pandas saves one."""
     data = as_data(expected)
+    if not isinstance(data, str):
+        return data
     try:
-        return parse_json(data) if isinstance(data, str) else data
+        return parse_json(data)
     except NotJSON as error:
         if isinstance(items := python_literal(data), list):
             return items
@@ -30,7 +31,7 @@ def json_reference(expected: Any) -> Any:
         return data
 
 
-def python_literal(text: str) -> Any:
+def python_literal(text: str) -> Data:
     """The data of a list, tuple, set or dict in Python's spelling. Other text stays as it is."""
     # "(1, 2)" is more often one answer, a point, than a tuple of two.
     if not re.match(r"""\s*(?:\[|[({]\s*['"])""", text):
@@ -44,7 +45,7 @@ def python_literal(text: str) -> Any:
     return data if isinstance(data, list | dict) else text
 
 
-def one_reference(expected: Any, output: Any = None) -> str:
+def one_reference(expected: object, output: object = None) -> str:
     """A reference as text. A mapping is refused, and so is a list unless the output is one too."""
     if type(expected) is str:
         return nfc(expected)
@@ -58,12 +59,14 @@ def one_reference(expected: Any, output: Any = None) -> str:
     return text_of(data)
 
 
-def reference_for_part_marks(expected: Any, output: Any) -> str:
+def reference_for_part_marks(expected: object, output: object) -> str:
     """As `one_reference`, and text that spells a mapping or a list of texts counts as one.
 
     Otherwise prose would earn marks from a key, or lose them for naming one right answer only.
     """
-    opening = re.match(r"""\s*([\[{])\s*['"]""", expected) if type(expected) is str else None
+    if type(expected) is not str:
+        return one_reference(expected, output)
+    opening = re.match(r"""\s*([\[{])\s*['"]""", expected)
     if opening is None or opening[1] in text_of(as_data(output)):
         return one_reference(expected, output)
     try:
@@ -72,7 +75,7 @@ def reference_for_part_marks(expected: Any, output: Any) -> str:
         return one_reference(python_literal(expected), output)
 
 
-def _refuse_a_mapping(data: Any) -> None:
+def _refuse_a_mapping(data: Data) -> None:
     if not isinstance(data, dict):
         return
     key = "answer" if "answer" in data else next(iter(data), "answer")

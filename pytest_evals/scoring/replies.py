@@ -6,10 +6,10 @@ and nothing else. Any other sentence that claims a different score makes the rep
 
 import re
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pytest_evals.scoring.json_text import NotJSON, parse_bare_json, parse_json
-from pytest_evals.scoring.values import text_of
+from pytest_evals.scoring.values import Data, text_of
 
 Scale: TypeAlias = tuple[float, float]
 
@@ -41,7 +41,7 @@ _ANY_SCALE = r"(?im)\bscale\W+(?:of |from |is )?\d|^[(\[ ]*(?:out of |/ ?)\d"
 _RETRACTION = r"(?i)(?:but|however|wait|actually|correction|on reflection|is|was)\b"
 
 
-def read_score(reply: Any, scale: Scale) -> float | None:
+def read_score(reply: Data, scale: Scale) -> float | None:
     """The score in a reply, which is plain data, mapped to [0, 1]. None if it is unreadable."""
     if isinstance(reply, float | int) and not isinstance(reply, bool):
         return _on_scale(reply, scale)
@@ -50,8 +50,9 @@ def read_score(reply: Any, scale: Scale) -> float | None:
     prose, members = _prose_and_object(reply)
     sentences = [_without_our_scale(sentence, scale) for sentence in _sentences(prose)]
     if members is not None:
-        value = None if '"score"' in prose.lower() else _from_object(members, scale)
-        return None if _names_a_scale(sentences) or _claims(sentences, scale) - {value} else value
+        if '"score"' in prose.lower() or _names_a_scale(sentences):
+            return None
+        return _unrivalled(_from_object(members, scale), _claims(sentences, scale))
     if not sentences:
         return None
     if last := re.fullmatch(_STATEMENT, sentences[-1]):
@@ -60,15 +61,17 @@ def read_score(reply: Any, scale: Scale) -> float | None:
     return None if first is None else _leading_score(first, sentences[1:], scale)
 
 
-def read_reason(reply: Any) -> str:
+def read_reason(reply: Data) -> str:
     """What the judge said besides its score."""
     prose, members = _prose_and_object(reply if isinstance(reply, dict) else text_of(reply))
     keys = ("reason", "reasoning", "rationale", "explanation", "comment")
-    stated = next((text_of(members[key]) for key in keys if members and key in members), "")
-    return stated or ("" if re.fullmatch(_STATEMENT, _plain(prose)) else prose.strip())
+    stated = [text_of(members[key]) for key in keys if members and key in members]
+    if stated and stated[0]:
+        return stated[0]
+    return "" if re.fullmatch(_STATEMENT, _plain(prose)) else prose.strip()
 
 
-def _prose_and_object(reply: str | dict[str, Any]) -> tuple[str, dict[str, Any] | None]:
+def _prose_and_object(reply: str | dict[str, Data]) -> tuple[str, dict[str, Data] | None]:
     """The text before the JSON object that the reply ends with, and that object or None."""
     if isinstance(reply, dict):
         return "", reply
@@ -83,7 +86,7 @@ def _prose_and_object(reply: str | dict[str, Any]) -> tuple[str, dict[str, Any] 
     return text, None
 
 
-def _from_object(members: dict[str, Any], scale: Scale) -> float | None:
+def _from_object(members: dict[str, Data], scale: Scale) -> float | None:
     scores = [value for key, value in members.items() if key.lower() == "score"]
     if len(scores) != 1 or isinstance(scores[0], dict):
         return None
@@ -132,6 +135,7 @@ def _names_a_scale(sentences: list[str]) -> bool:
 
 
 def _closing_score(statement: re.Match[str], earlier: list[str], scale: Scale) -> float | None:
+    """The score that the last sentence states, if the earlier ones leave it standing."""
     value = _value(statement, scale)
     if _names_a_scale(earlier) and not statement["out_of"]:
         return None
@@ -146,10 +150,11 @@ def _closing_score(statement: re.Match[str], earlier: list[str], scale: Scale) -
         is_list = any(sentence.startswith(("2. ", "2) ")) for sentence in earlier)
         if not is_list and (opening := re.match(_SCORE, earlier[0])):
             rivals |= {_value(opening, scale)} - {None}
-    return None if rivals - {value} else value
+    return _unrivalled(value, rivals)
 
 
 def _leading_score(statement: re.Match[str], later: list[str], scale: Scale) -> float | None:
+    """The score that the first sentence states, if the later ones leave it standing."""
     may_start_a_list = not statement["label"] and statement[0].endswith(".")
     if may_start_a_list or re.match(_RETRACTION, later[0]) or _names_a_scale(later):
         return None
@@ -159,7 +164,12 @@ def _leading_score(statement: re.Match[str], later: list[str], scale: Scale) -> 
     # Whatever leads up to it, a later number on the scale may be a second thought.
     numbers = {_value(number, scale) for number in re.finditer(_LONE_NUMBER, reason)} - {None}
     rivals = _claims([statement[0], *later], scale) | numbers
-    return None if rivals - {value} or re.search(_ANY_SCALE, reason) else value
+    return None if re.search(_ANY_SCALE, reason) else _unrivalled(value, rivals)
+
+
+def _unrivalled(value: float | None, rivals: set[float | None]) -> float | None:
+    """The value, unless the reply also gives a different one."""
+    return value if rivals <= {value} else None
 
 
 def _claims(sentences: list[str], scale: Scale) -> set[float | None]:

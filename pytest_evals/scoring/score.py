@@ -24,7 +24,7 @@ class Score(float):
     reply: str | None
     unreadable: bool
     usage: Usage | None
-    # The case has counted these tokens already.
+    # Whether the case has counted `usage` already.
     is_counted = False
     # The description of the built-in judge that gave it.
     judge: str | None = None
@@ -56,7 +56,7 @@ class Score(float):
         return str(self.value)
 
 
-def score_value(returned: Any) -> float:
+def score_value(returned: object) -> float:
     """What a scorer returned as a plain float in [0, 1], or else ScorerError."""
     number = returned if isinstance(returned, (float, int)) else _real_number(returned)
     if 0 <= number <= 1:

@@ -4,33 +4,28 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from pytest_evals.agents.signatures import is_async
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.bound import BoundScorer
-from pytest_evals.scoring.builtin import (
-    Scorer,
-    comparison,
-    factory,
-    require_option,
-    require_reference,
-)
+from pytest_evals.scoring.builtin import Scorer, comparison, factory, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.references import reference_for_part_marks
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_data, text_to_compare
+from pytest_evals.scoring.values import as_data, text_to_compare, verbose_pattern
 
 _NO_PUNCTUATION = str.maketrans("", "", r"""!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~""")
 _ARTICLES = frozenset({"a", "an", "the"})
+_KANA = "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"
+_HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 # Edit distance costs the product of the lengths; this much takes about a second.
 _MOST_CHARACTER_PAIRS = 10**10
 
 
 @comparison
-def token_f1(output: Any, expected: Any) -> float:
+def token_f1(output: object, expected: object) -> float:
     """Word overlap by the SQuAD rule: lower case, no ASCII punctuation, no articles.
 
     Repeats are counted, order is not, and each Chinese or Japanese character is a word. Where
@@ -49,7 +44,7 @@ def token_f1(output: Any, expected: Any) -> float:
     return 2 * shared / (len(got_words) + len(wanted_words)) if shared else 0.0
 
 
-def _texts(output: Any, expected: Any) -> tuple[str, str]:
+def _texts(output: object, expected: object) -> tuple[str, str]:
     reference = reference_for_part_marks(expected, output)
     return text_to_compare(output, reference), reference
 
@@ -57,18 +52,12 @@ def _texts(output: Any, expected: Any) -> tuple[str, str]:
 def _words(text: str) -> list[str]:
     if text.isascii() and text.isprintable():  # Only spaces end a word, so no regex is needed.
         return [word for word in text.split() if word not in _ARTICLES]
-    spaced = " ".join(_cjk_character().split(text))
+    spaced = " ".join(verbose_pattern(f"([{_KANA}{_HAN}])").split(text))
     return re.sub(r"\b(?:a|an|the)\b", " ", spaced).split()
 
 
-@cache
-def _cjk_character() -> re.Pattern[str]:
-    kana = "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"
-    han = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-    return re.compile(f"([{kana}{han}])")
-
-
 def _count_shared(got: list[str], wanted: list[str]) -> int:
+    """How many words the two have in common. Counting repeats is slow, and seldom needed."""
     distinct = set(wanted)
     if len(distinct) == len(wanted):
         return len(distinct.intersection(got))
@@ -76,7 +65,7 @@ def _count_shared(got: list[str], wanted: list[str]) -> int:
 
 
 @comparison
-def edit_similarity(output: Any, expected: Any) -> float:
+def edit_similarity(output: object, expected: object) -> float:
     """1 less the Levenshtein distance over the longer length, after trimming the ends.
 
     Case counts, and two empty texts score 1. Two different texts whose lengths multiply to more
@@ -106,9 +95,8 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
     description = f"semantic_similarity({describe_function(embed)})"
     asynchronous = is_async(embed)
 
-    def call(context: TrialContext) -> Any:
-        require_reference(context.expected, description)
-        return drive(_compare_embeddings(embed, context.run.output, context.expected), asynchronous)
+    def call(context: TrialContext) -> object:
+        return drive(_compare_embeddings(embed, context), asynchronous)
 
     bound = BoundScorer(
         call, description, is_async=asynchronous, needs_expected=True, users_code=(embed,)
@@ -116,8 +104,8 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
     return Scorer(lambda: bound)
 
 
-def _compare_embeddings(embed: Callable[[str], Any], output: Any, expected: Any) -> Calls:
-    got, wanted = _texts(output, expected)
+def _compare_embeddings(embed: Callable[[str], Any], context: TrialContext) -> Calls:
+    got, wanted = _texts(context.run.output, context.expected)
     if not wanted.strip():
         raise ScorerError("The reference is empty, so it has no meaning to compare. Fill it in.")
     if not got.strip():
@@ -135,8 +123,8 @@ def _compare_embeddings(embed: Callable[[str], Any], output: Any, expected: Any)
     return min(max(cosine, 0.0), 1.0)
 
 
-def _unit_vector(embedding: Any) -> list[float]:
-    vector = embedding.tolist() if hasattr(embedding, "tolist") else as_data(embedding)
+def _unit_vector(embedding: object) -> list[float]:
+    vector: Any = embedding.tolist() if hasattr(embedding, "tolist") else as_data(embedding)
     if isinstance(vector, list) and len(vector) == 1 and isinstance(vector[0], list):
         vector = vector[0]  # A batch of one.
     if not isinstance(vector, list) or not all(isinstance(x, float | int) for x in vector):

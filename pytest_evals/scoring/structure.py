@@ -4,38 +4,43 @@ import json
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
 from pytest_evals.errors import DeclarationError
-from pytest_evals.scoring.builtin import Scorer, comparison, factory, from_rule, require_option
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import Scorer, comparison, factory, require_option
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest
 from pytest_evals.scoring.formats import format_checker
 from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.values import as_data, readings_of
+from pytest_evals.scoring.values import Data, as_data, readings_of
 from pytest_evals.values.secrets import shortened
+
+# Says what is wrong with some data, or returns None if it is valid.
+_FaultFinder: TypeAlias = Callable[[Data], str | None]
 
 
 @comparison
-def json_equals(output: Any, expected: Any) -> float:
+def json_equals(output: object, expected: object) -> float:
     """Both sides have the same structure, whatever the order of keys.
 
     Either may be data (a dict, list, dataclass or pydantic model) or JSON text, bare or in one
     code fence. `1` is `1.0`, but neither `true` nor `"1"`. The order of a list counts. An output
     that is not JSON scores 0; a reference that is broken JSON is an error.
     """
-    return _best_reading(_equal, output, expected)
+    return _best_reading(same_structure, output, expected)
 
 
-def _equal(got: Any, wanted: Any) -> float:
-    return canonical(got) == canonical(wanted) or mismatch(got, wanted)
+def same_structure(got: Data, wanted: Data) -> float:
+    return canonical(got) == canonical(wanted) or _mismatch(got, wanted)
 
 
 @comparison
-def json_subset(output: Any, expected: Any) -> float:
+def json_subset(output: object, expected: object) -> float:
     """The fraction of the reference's keys that the output has, with matching values.
 
     A nested object, also inside a list, matches if all its keys do; more keys do no harm. Lists
@@ -45,11 +50,11 @@ def json_subset(output: Any, expected: Any) -> float:
     return _best_reading(_subset, output, expected)
 
 
-def _subset(got: Any, wanted: Any) -> float:
+def _subset(got: Data, wanted: Data) -> float:
     if wanted == {}:
         raise ScorerError("The reference has no keys, so json_subset has nothing to check.")
     if not (isinstance(wanted, dict) and isinstance(got, dict)):
-        return 1.0 if _covers(got, wanted) else mismatch(got, wanted)
+        return 1.0 if _covers(got, wanted) else _mismatch(got, wanted)
     wrong = [key for key in wanted if key not in got or not _covers(got[key], wanted[key])]
     if not wrong:
         return 1.0
@@ -57,7 +62,7 @@ def _subset(got: Any, wanted: Any) -> float:
     return Score((len(wanted) - len(wrong)) / len(wanted), reason)
 
 
-def _best_reading(rule: Callable[[Any, Any], float], output: Any, expected: Any) -> float:
+def _best_reading(rule: Callable[[Data, Data], float], output: object, expected: object) -> float:
     """A pydantic model matches by its values or by its JSON, where 19.9 is "19.90"."""
     scores = []
     for got, wanted in product(readings_of(output), readings_of(expected)):
@@ -67,7 +72,7 @@ def _best_reading(rule: Callable[[Any, Any], float], output: Any, expected: Any)
     return max(scores)
 
 
-def canonical(data: Any) -> Hashable:
+def canonical(data: Data) -> Hashable:
     """Equal for equal JSON values. Python's own == takes True for 1."""
     if isinstance(data, dict):
         return frozenset(zip(data, map(canonical, data.values()), strict=True))
@@ -76,7 +81,7 @@ def canonical(data: Any) -> Hashable:
     return (bool, data) if isinstance(data, bool) else data
 
 
-def mismatch(got: Any, wanted: Any) -> float:
+def _mismatch(got: Data, wanted: Data) -> float:
     """A score of 0, with a reason where the two are not even of one kind."""
     if isinstance(wanted, list) and not isinstance(got, list):
         return Score(0, SEVERAL_REFERENCES)
@@ -85,7 +90,7 @@ def mismatch(got: Any, wanted: Any) -> float:
     return False
 
 
-def _covers(got: Any, wanted: Any) -> bool:
+def _covers(got: Data, wanted: Data) -> bool:
     if isinstance(wanted, dict):
         return isinstance(got, dict) and all(
             key in got and _covers(got[key], value) for key, value in wanted.items()
@@ -105,7 +110,7 @@ def json_schema(schema_or_model: Any) -> Scorer:
     """
     find_fault, description = _validator(schema_or_model)
 
-    def rule(output: Any, expected: Any) -> float:
+    def score(output: object) -> float:
         if type(output) is schema_or_model and hasattr(output, "model_validate_json"):
             return True  # Validated already. With aliases, its dump would not be valid.
         data = "" if output is None else as_data(output)
@@ -118,12 +123,15 @@ def json_schema(schema_or_model: Any) -> Scorer:
     def can_rescore(output_class: str, output: object) -> bool:
         # An instance of the model passes unchecked, and its stored data may not be valid.
         may_be_instance = output_class == getattr(schema_or_model, "__qualname__", None)
-        return not may_be_instance or bool(rule(output, None))
+        return not may_be_instance or bool(score(output))
 
-    return from_rule(rule, description, quick=False, can_rescore=can_rescore)
+    def call(context: TrialContext) -> float:
+        return score(context.run.output)
+
+    return Scorer(lambda: BoundScorer(call, description, can_rescore=can_rescore))
 
 
-def _validator(schema: Any) -> tuple[Callable[[Any], str | None], str]:
+def _validator(schema: Any) -> tuple[_FaultFinder, str]:
     if isinstance(schema, Mapping):
         fingerprint = digest(json.dumps(as_data(schema), sort_keys=True))
         return _schema_validator(dict(schema)), f"json_schema(#{fingerprint})"
@@ -145,7 +153,7 @@ def _needs_pydantic(kind: type) -> bool:
     return False
 
 
-def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
+def _schema_validator(schema: dict[str, Any]) -> _FaultFinder:
     try:
         import jsonschema
         import referencing.exceptions
@@ -161,11 +169,10 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
             f"json_schema: fix the schema at {error.json_path}: {error.message}."
         ) from None
     # The default registry downloads what a $ref points to.
-    validator = kind(
-        as_data(schema), registry=referencing.Registry(), format_checker=format_checker()
-    )
+    in_nfc: Any = as_data(schema)
+    validator = kind(in_nfc, registry=referencing.Registry(), format_checker=format_checker())
 
-    def find_fault(data: Any) -> str | None:
+    def find_fault(data: Data) -> str | None:
         try:
             error = next(validator.iter_errors(data), None)
         except referencing.exceptions.Unresolvable as failure:
@@ -178,15 +185,15 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], str | None]:
     return find_fault
 
 
-def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
+def _pydantic_validator(model: type) -> _FaultFinder:
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
     try:
-        adapter = TypeAdapter(model)
+        adapter: TypeAdapter[object] = TypeAdapter(model)
     except PydanticUserError as error:
         raise DeclarationError(f"json_schema: {model.__name__}: {error.message}") from None
 
-    def find_fault(data: Any) -> str | None:
+    def find_fault(data: Data) -> str | None:
         try:
             adapter.validate_json(json.dumps(data))
         except ValidationError as error:
@@ -197,8 +204,8 @@ def _pydantic_validator(model: Any) -> Callable[[Any], str | None]:
     return find_fault
 
 
-def _type_validator(kind: type) -> Callable[[Any], str | None]:
-    def find_fault(data: Any) -> str | None:
+def _type_validator(kind: type) -> _FaultFinder:
+    def find_fault(data: Data) -> str | None:
         try:
             msgspec.convert(data, kind)
         except msgspec.ValidationError as error:

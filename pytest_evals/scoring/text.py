@@ -1,27 +1,22 @@
 """Scorers that match text."""
 
 import re
-from typing import Any
+from decimal import Decimal
 
 from pytest_evals.errors import DeclarationError
-from pytest_evals.scoring.builtin import (
-    Scorer,
-    comparison,
-    factory,
-    from_rule,
-    is_count,
-    require_option,
-)
+from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.builtin import Scorer, comparison, factory, is_count, require_option
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import python_literal
 from pytest_evals.scoring.score import shown
-from pytest_evals.scoring.structure import canonical, mismatch
-from pytest_evals.scoring.values import as_data, as_text, folded, nfc, text_of
+from pytest_evals.scoring.structure import same_structure
+from pytest_evals.scoring.values import Data, as_data, as_text, folded, nfc, text_of
 
 
 @comparison
-def exact_match(output: Any, expected: Any) -> float:
+def exact_match(output: object, expected: object) -> float:
     """Equal after trimming the ends. Case, punctuation and word order count.
 
     A number equals its own spelling, so the label 3 or 3.0 matches the CSV cell "3", and 7 does
@@ -34,35 +29,36 @@ def exact_match(output: Any, expected: Any) -> float:
 
 
 @comparison
-def iexact_match(output: Any, expected: Any) -> float:
+def iexact_match(output: object, expected: object) -> float:
     """As `exact_match`, ignoring case: "STRASSE" matches "Straße". Accents still count."""
     return _same(_case_folded(_data(output, expected)), _case_folded(_data(expected, output)))
 
 
-def _data(value: Any, other: Any) -> Any:
+def _data(value: object, other: object) -> Data:
     """Against text, a Decimal keeps the zeros that it was written with."""
-    is_decimal = type(value).__module__ == "decimal"
-    return str(value) if is_decimal and isinstance(other, str) else as_data(value)
+    if type(value) is Decimal and isinstance(other, str):
+        return str(value)
+    return as_data(value)
 
 
-def _same(got: Any, wanted: Any) -> float:
+def _same(got: Data, wanted: Data) -> float:
     if isinstance(got, list | dict) or isinstance(wanted, list | dict):
         got, wanted = json_or_text(got), json_or_text(wanted)
         if isinstance(wanted, str):
             wanted = python_literal(wanted)
-        return canonical(got) == canonical(wanted) or mismatch(got, wanted)
+        return same_structure(got, wanted)
     if isinstance(got, bool) or isinstance(wanted, bool):
         return text_of(got).strip().lower() == text_of(wanted).strip().lower()
     return not _spellings(got).isdisjoint(_spellings(wanted))
 
 
-def _spellings(data: Any) -> set[str]:
+def _spellings(data: Data) -> set[str]:
     if isinstance(data, float) and data.is_integer():
         return {str(data), str(int(data))}
     return {text_of(data).strip()}
 
 
-def _case_folded(data: Any) -> Any:
+def _case_folded(data: Data) -> Data:
     if isinstance(data, list):
         return list(map(_case_folded, data))
     if isinstance(data, dict):
@@ -78,16 +74,18 @@ def regex_match(pattern: str | re.Pattern[str], flags: int = 0) -> Scorer:
     """
     compiled = compile_pattern("regex_match", pattern, flags)
 
-    def rule(output: Any, expected: Any) -> bool:
-        return compiled.search(as_text(output)) is not None
+    def call(context: TrialContext) -> bool:
+        return compiled.search(as_text(context.run.output)) is not None
 
-    return from_rule(rule, describe("regex_match", compiled.pattern, flags=flags_of(compiled)))
+    description = describe("regex_match", compiled.pattern, flags=flags_of(compiled))
+    return Scorer(lambda: BoundScorer(call, description, quick=True))
 
 
-def compile_pattern(scorer: str, pattern: Any, flags: int = 0) -> re.Pattern[str]:
+def compile_pattern(scorer: str, pattern: str | re.Pattern[str], flags: int = 0) -> re.Pattern[str]:
     require_option(is_count(flags), scorer, "flags", flags, "flags from the re module")
     if isinstance(pattern, re.Pattern):
-        pattern, flags = pattern.pattern, (flags_of(pattern) or 0) | flags
+        flags |= flags_of(pattern) or 0
+        pattern = pattern.pattern
     require_option(isinstance(pattern, str), scorer, "the pattern", pattern, "text")
     try:
         return re.compile(nfc(pattern), flags)
@@ -99,6 +97,7 @@ def compile_pattern(scorer: str, pattern: Any, flags: int = 0) -> re.Pattern[str
 
 
 def flags_of(pattern: re.Pattern[str]) -> int | None:
+    """The flags that a user set, or None. Python adds UNICODE to every pattern of text."""
     return pattern.flags & ~int(re.UNICODE) or None
 
 
@@ -112,8 +111,9 @@ def length_between(minimum: int = 0, maximum: int | None = None) -> Scorer:
     valid = maximum is None or (is_count(maximum) and maximum >= minimum)
     require_option(valid, "length_between", "maximum", maximum, f"{minimum} or a larger integer")
 
-    def rule(output: Any, expected: Any) -> bool:
-        length = len(as_text(output))
+    def call(context: TrialContext) -> bool:
+        length = len(as_text(context.run.output))
         return length >= minimum and (maximum is None or length <= maximum)
 
-    return from_rule(rule, describe("length_between", minimum, maximum=maximum))
+    description = describe("length_between", minimum, maximum=maximum)
+    return Scorer(lambda: BoundScorer(call, description, quick=True))

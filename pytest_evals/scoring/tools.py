@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pytest_evals.agents.run import AgentRun
-from pytest_evals.scoring.bound import Reads
-from pytest_evals.scoring.builtin import Scorer, factory, from_rule, is_count, require_option
+from pytest_evals.scoring.bound import BoundScorer, Reads
+from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.structure import canonical
+from pytest_evals.scoring.values import Data
+from pytest_evals.store.records import Step
 from pytest_evals.values.secrets import shortened
 
 _ARGUMENT_KEYS = (
@@ -48,10 +51,14 @@ def used_tool(name: str) -> Scorer:
     """
     require_option(isinstance(name, str) and name != "", "used_tool", "the name", name, "text")
 
-    def rule(run: AgentRun, expected: Any) -> bool:
-        return name in _tools_used(run)
+    def call(context: TrialContext) -> bool:
+        return name in _tools_used(context.run)
 
-    return from_rule(rule, describe("used_tool", name), wants_run=True, reads=Reads.NOTHING)
+    return _run_scorer(BoundScorer(call, describe("used_tool", name), reads=Reads.NOTHING))
+
+
+def _run_scorer(bound: BoundScorer) -> Scorer:
+    return Scorer(lambda: bound._replace(quick=True, wants_run=True))
 
 
 def _tools_used(run: AgentRun) -> list[str]:
@@ -71,7 +78,8 @@ def max_steps(n: int) -> Scorer:
     """
     require_option(is_count(n), "max_steps", "n", n, "a whole number")
 
-    def rule(run: AgentRun, expected: Any) -> float:
+    def call(context: TrialContext) -> float:
+        run = context.run
         # A reasoning block is part of the turn that wrote it.
         steps = [step for step in run.steps if step["type"] != "reasoning"]
         if not steps and run.tools_used is None:
@@ -80,9 +88,9 @@ def max_steps(n: int) -> Scorer:
                 "messages, or AgentRun(answer, steps=[...]), not the answer alone."
             )
         count = max(len(steps), len(run.tools_used or ()))
-        return bool(count <= n) or Score(0, f"{count} steps, more than {n}")
+        return True if count <= n else Score(0, f"{count} steps, more than {n}")
 
-    return from_rule(rule, describe("max_steps", n), wants_run=True, reads=Reads.NOTHING)
+    return _run_scorer(BoundScorer(call, describe("max_steps", n), reads=Reads.NOTHING))
 
 
 @factory("")
@@ -101,30 +109,31 @@ def tools_match(
     require_option(valid, "tools_match", "order", order, '"exact", "subsequence" or "any"')
     require_option(arguments in (True, False), "tools_match", "arguments", arguments, "a bool")
 
-    def rule(run: AgentRun, expected: Any) -> float:
-        wanted = _expected_calls(expected, arguments)
-        compared = {call.name for call in wanted if call.arguments is not _UNSTATED}
-        fault = _FAULT_FINDERS[order](_calls_made(run, compared), wanted)
+    def call(context: TrialContext) -> float:
+        wanted = _expected_calls(context.expected, arguments)
+        compared = {want.name for want in wanted if want.arguments is not _UNSTATED}
+        fault = _FAULT_FINDERS[order](_calls_made(context.run, compared), wanted)
         return True if fault is None else Score(0, shortened(fault, 300))
 
     reads = Reads.TOOL_ARGUMENTS if arguments else Reads.NOTHING
     description = describe("tools_match", order=order, arguments=arguments)
-    return from_rule(rule, description, needs_expected=True, wants_run=True, reads=reads)
+    return _run_scorer(BoundScorer(call, description, needs_expected=True, reads=reads))
 
 
-def _expected_calls(expected: Any, with_arguments: bool) -> list[_ToolCall]:
+def _expected_calls(expected: object, with_arguments: bool) -> list[_ToolCall]:
     entries = _from_cell(expected)
-    entries = entries if isinstance(entries, list) else [entries]
+    if not isinstance(entries, list):
+        entries = [entries]
     return [_expected_call(entry, with_arguments) for entry in entries]
 
 
-def _from_cell(value: Any) -> Any:
+def _from_cell(value: object) -> Data:
     """JSON is tried first, because Python reads some of its escapes differently."""
     data = json_or_text(value)
     return json_reference(python_literal(data)) if isinstance(data, str) else data
 
 
-def _expected_call(entry: Any, with_arguments: bool) -> _ToolCall:
+def _expected_call(entry: Data, with_arguments: bool) -> _ToolCall:
     if isinstance(entry, dict) and isinstance(entry.get("function"), dict):
         entry = entry["function"]
     fields = entry if isinstance(entry, dict) else {"name": entry}
@@ -158,7 +167,7 @@ def _calls_made(run: AgentRun, compared: set[str]) -> list[_ToolCall]:
     return [_call_made(step, step["name"] in compared) for step in steps]
 
 
-def _call_made(step: dict[str, Any], with_arguments: bool) -> _ToolCall:
+def _call_made(step: Step, with_arguments: bool) -> _ToolCall:
     if not with_arguments:
         return _ToolCall(step["name"])
     if step.get("arguments") is None:
@@ -194,8 +203,8 @@ def _any_order_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | No
     if lacking := Counter(call.name for call in wanted) - Counter(call.name for call in made):
         return f"too few calls of {', '.join(lacking)}"
     stated = Counter(call for call in wanted if call.arguments is not _UNSTATED)
-    for call in stated - Counter(made):
-        return f"{call.name} was called with other arguments than expected"
+    if unmatched := list(stated - Counter(made)):
+        return f"{unmatched[0].name} was called with other arguments than expected"
     return None
 
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from enum import Enum
+from functools import cache
 from numbers import Number
-from typing import Any
+from typing import Any, TypeAlias
 from unicodedata import normalize
 
 from msgspec import to_builtins
@@ -15,6 +16,9 @@ from pytest_evals.scoring.score import ScorerError, shown
 from pytest_evals.values.fields import record_fields
 from pytest_evals.values.snapshot import is_url
 
+# What every value is turned into before a built-in scorer looks at it.
+Data: TypeAlias = "bool | int | float | str | list[Data] | dict[str, Data] | None"
+
 
 class StoredReadings:
     """Stands in for an output that was not plain JSON, when built-in scorers score it again.
@@ -22,11 +26,11 @@ class StoredReadings:
     `readings` is what `readings_of` gave for that output, so they read the same from both.
     """
 
-    def __init__(self, readings: list[Any]) -> None:
+    def __init__(self, readings: list[Data]) -> None:
         self.readings = readings
 
 
-def readings_of(value: object) -> list[Any]:
+def readings_of(value: object) -> list[Data]:
     """The value as plain data and, for a pydantic model, as JSON with and without its aliases."""
     if isinstance(value, StoredReadings):
         return value.readings
@@ -35,6 +39,12 @@ def readings_of(value: object) -> list[Any]:
         with suppress(ValueError):  # The model has no JSON form.
             readings += [dump(value), dump(value, by_alias=True)]
     return readings
+
+
+@cache
+def verbose_pattern(pattern: str) -> re.Pattern[str]:
+    """Long patterns take milliseconds to compile, so that waits until a scorer needs one."""
+    return re.compile(pattern, re.VERBOSE)
 
 
 def nfc(text: str) -> str:
@@ -49,14 +59,14 @@ def folded(text: str) -> str:
     return nfc(text.casefold())
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """Text in NFC. None is no text, and a structure is spelt like JSON."""
     if type(value) is str:
         return nfc(value)
     return text_of(as_data(value))
 
 
-def text_to_compare(output: Any, reference: str = "") -> str:
+def text_to_compare(output: object, reference: str = "") -> str:
     """The output as text, without the keys of a structure, which are no part of its answer.
 
     Against a reference that is spelt like JSON, as `"city":` is, the keys stay.
@@ -66,19 +76,22 @@ def text_to_compare(output: Any, reference: str = "") -> str:
     return text_of(_without_keys(as_data(output)))
 
 
-def _without_keys(data: Any) -> Any:
+def _without_keys(data: Data) -> Data:
     if isinstance(data, dict):
         data = list(data.values())
-    return list(map(_without_keys, data)) if isinstance(data, list) else data
+    if isinstance(data, list):
+        return [_without_keys(item) for item in data]
+    return data
 
 
-def text_of(data: Any) -> str:
+def text_of(data: Data) -> str:
+    """As `as_text`, for a value that is plain data already."""
     if isinstance(data, list | dict):
         return _spelt(data)
     return "" if data is None else str(data)
 
 
-def _spelt(data: Any) -> str:
+def _spelt(data: Data) -> str:
     """Strings are not escaped: `\\n` before "over" would spell "no", and hide a line break."""
     if isinstance(data, str):
         return f'"{data}"'
@@ -89,29 +102,29 @@ def _spelt(data: Any) -> str:
     return "null" if data is None else str(data).lower()
 
 
-def as_data(value: Any, depth: int = 0) -> Any:
+def as_data(value: object, depth: int = 0) -> Data:
     """A copy made only of None, bools, numbers, text in NFC, lists and dicts with text keys."""
-    kind = type(value)
-    if kind is str:
+    if type(value) is str:
         return nfc(value)
-    if value is None or kind in (bool, int, float):
+    if value is None or type(value) is int or type(value) is float or type(value) is bool:
         return value
     if depth >= MAX_DEPTH:
         raise ScorerError(f"Cannot score a value nested more than {MAX_DEPTH} levels deep.")
-    if kind is list:
+    if type(value) is list:
         return [as_data(item, depth + 1) for item in value]
-    if kind is dict:
+    if type(value) is dict:
         return {_key(key): as_data(item, depth + 1) for key, item in value.items()}
     simpler = _simpler(value)
+    # Other conversions count as a level, so that one that never ends meets the limit too.
     return as_data(simpler, depth if type(simpler) in (list, dict) else depth + 1)
 
 
-def _key(key: Any) -> str:
+def _key(key: object) -> str:
     data = as_data(key)
     return data if isinstance(data, str) else _spelt(data)
 
 
-def _simpler(value: Any) -> Any:
+def _simpler(value: object) -> object:
     """One step towards plain data."""
     if isinstance(value, StoredReadings):
         return value.readings[0]
@@ -130,7 +143,7 @@ def _simpler(value: Any) -> Any:
     return _from_object(value)
 
 
-def _from_object(value: Any) -> Any:
+def _from_object(value: Any) -> object:
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
         return float(str(value))  # Widening would turn 0.1 into 0.10000000149.

@@ -11,7 +11,7 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.binding import bind_unnamed
 from pytest_evals.scoring.bound import BoundScorer, Reads
-from pytest_evals.scoring.builtin import Scorer, factory, require_reference
+from pytest_evals.scoring.builtin import Scorer, factory
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
 from pytest_evals.scoring.references import json_reference, python_literal
@@ -36,8 +36,7 @@ def best_of(scorer: Callable[..., Any]) -> Scorer:
         inner = bind_unnamed(scorer)
         description = f"best_of({inner.description})"
 
-        def call(context: TrialContext) -> Any:
-            require_reference(context.expected, description)
+        def call(context: TrialContext) -> object:
             return drive(_best(inner, context, _references(context.expected)), inner.is_async)
 
         return inner._replace(call=call, description=description, needs_expected=True)
@@ -45,7 +44,7 @@ def best_of(scorer: Callable[..., Any]) -> Scorer:
     return Scorer(bind)
 
 
-def _references(expected: Any) -> list[Any]:
+def _references(expected: object) -> list[object]:
     if isinstance(expected, str):
         if re.match(_OPENS_A_LIST, expected):
             expected = json_reference(expected)
@@ -61,33 +60,35 @@ def _references(expected: Any) -> list[Any]:
     return references
 
 
-def _best(inner: BoundScorer, context: TrialContext, references: list[Any]) -> Calls:
+def _best(inner: BoundScorer, context: TrialContext, references: list[object]) -> Calls:
     results = []
     for reference in references:
         results.append((yield inner.call(replace(context, expected=reference))))
         if score_value(results[-1]) == 1:
             break
     best = max(results, key=score_value)
-    judged = [r for r in results if isinstance(r, Score) and (r.reply is not None or r.usage)]
-    return _with_judgements(best, judged) if judged and len(results) > 1 else best
+    judged = [one for one in results if isinstance(one, Score) and _is_judgement(one)]
+    if not judged or len(results) == 1:
+        return best
+    return _with_judgements(best if isinstance(best, Score) else Score(best), judged)
 
 
-def _with_judgements(best: Any, judged: list[Score]) -> Score:
-    # The reply that could not be read might have been the best.
-    unread = next((s for s in judged if s.unreadable), None) if score_value(best) < 1 else None
-    source = best if unread is None else unread
-    reason = getattr(best, "reason", "")
-    if unread is not None and unread is not best:
-        reason = f"{reason} For another reference: {unread.reason}".lstrip()
-    score = Score(
-        best,
-        reason,
-        reply=getattr(source, "reply", None),
-        unreadable=unread is not None,
-        usage=total_usage(one.usage for one in judged),
-    )
+def _is_judgement(score: Score) -> bool:
+    return score.reply is not None or score.usage is not None
+
+
+def _with_judgements(best: Score, judged: list[Score]) -> Score:
+    """The best score, with the tokens of all the judge's calls."""
+    usage = total_usage(one.usage for one in judged)
+    score = Score(best, best.reason, reply=best.reply, usage=usage)
+    score.judge = best.judge
+    unread = next((one for one in judged if one.unreadable), None)
+    if unread is not None and best < 1:
+        # The reply that could not be read might have been the best.
+        score.unreadable, score.reply, score.judge = True, unread.reply, unread.judge
+        if unread is not best:
+            score.reason = f"{best.reason} For another reference: {unread.reason}".lstrip()
     score.is_counted = all(one.is_counted for one in judged)
-    score.judge = getattr(source, "judge", None)
     return score
 
 
@@ -110,9 +111,7 @@ def extract(pattern: str | re.Pattern[str], scorer: Callable[..., Any]) -> Score
         own = describe("extract", compiled.pattern, flags=flags_of(compiled))
         description = f"{own[:-1]}, {inner.description})"
 
-        def call(context: TrialContext) -> Any:
-            if inner.needs_expected:
-                require_reference(context.expected, description)
+        def call(context: TrialContext) -> object:
             return drive(_extracted(compiled, inner, context), inner.is_async)
 
         # The inner scorer gets a piece of text, whatever the output was.

@@ -1,16 +1,21 @@
 import asyncio
+import contextvars
 import random
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_evals.agents.recording import Recording, record_step
 from pytest_evals.agents.run import AgentRun, CutOff
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scorers import answer_relevance, correctness, faithfulness, llm_judge
 from pytest_evals.scoring.binding import bind
+from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import ScorerError
 from pytest_evals.store.records import Usage
 
@@ -342,3 +347,31 @@ def test_a_leading_score_that_is_put_in_doubt_is_unreadable(reply):
 )
 def test_numbers_that_cannot_be_the_score_leave_it_readable(reply):
     assert llm_judge(lambda _: reply, scale=(1, 5))("a", "b") == 0.75
+
+
+def test_judges_that_run_side_by_side_keep_their_own_replies_and_tokens():
+    all_are_asking = threading.Barrier(4, timeout=30)
+
+    def judge_spending(tokens, is_async):
+        def ask(prompt):
+            record_step(reply="Let me see.", usage=Usage(tokens, 1))
+            all_are_asking.wait()
+            return f"0.{tokens}"
+
+        async def ask_async(prompt):
+            return ask(prompt)
+
+        return bind("judge", llm_judge(ask_async if is_async else ask))
+
+    def score(judge):
+        returned = judge.call(context)
+        return asyncio.run(returned) if judge.is_async else returned
+
+    context = TrialContext(AgentRun("Oslo"), "Oslo", "Capital?", None)
+    judges = [judge_spending(tokens, tokens > 2) for tokens in (1, 2, 3, 4)]
+    with Recording() as shared, ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(contextvars.copy_context().run, score, judge) for judge in judges]
+        scores = [call.result() for call in calls]
+    assert [(one, one.usage) for one in scores] == [(n / 10, Usage(n, 1)) for n in (1, 2, 3, 4)]
+    assert sorted(usage.input_tokens for usage in shared.judged) == [1, 2, 3, 4]
+    assert (len(shared.verdicts), shared.steps, context.run) == (4, [], AgentRun("Oslo"))
