@@ -104,7 +104,7 @@ def _readings_to_store(output: object, stored: object, secrets: Secrets) -> list
     if isinstance(output, Decimal):
         return None  # exact_match reads its trailing zeros, which no reading keeps.
     try:
-        data, *json_texts = readings_of(output)
+        data, *json_texts = map(as_data, readings_of(output))
         parsed = json_or_text(data)
         others = [text for text in json_texts if not _is_same_data(json_or_text(text), parsed)]
         is_same = not others and _is_same_data(data, stored)

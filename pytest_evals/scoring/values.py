@@ -23,18 +23,19 @@ Data: TypeAlias = "bool | int | float | str | list[Data] | dict[str, Data] | Non
 class StoredReadings:
     """Stands in for an output that was not plain JSON, when built-in scorers score it again.
 
-    `readings` is what `readings_of` gave for that output, so they read the same from both.
+    `readings` is what `readings_of` gave for that output, as plain data, so they read the same
+    from both.
     """
 
-    def __init__(self, readings: list[Data]) -> None:
+    def __init__(self, readings: list[object]) -> None:
         self.readings = readings
 
 
-def readings_of(value: object) -> list[Data]:
-    """The value as plain data and, for a pydantic model, as JSON with and without its aliases."""
+def readings_of(value: object) -> list[object]:
+    """The value itself and, for a pydantic model, its JSON without and with aliases."""
     if isinstance(value, StoredReadings):
         return value.readings
-    readings = [as_data(value)]
+    readings = [value]
     if dump := getattr(type(value), "model_dump_json", None):
         with suppress(ValueError):  # The model has no JSON form.
             readings += [dump(value), dump(value, by_alias=True)]
