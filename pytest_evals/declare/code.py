@@ -11,8 +11,6 @@ from hashlib import blake2b
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
-from pytest_evals.scoring.describing import closure_of
-
 _PLAIN = (str, int, float, bool)
 _is_setting = re.compile(
     r"_?(model|model_name|temperature)|[A-Z_]*(MODEL(_NAME)?|TEMPERATURE)"
@@ -58,6 +56,17 @@ def _settings(values: Mapping[str, Any]) -> list[tuple[str, Any]]:
 def _variables(function: FunctionType) -> dict[str, Any]:
     read = {name: function.__globals__.get(name) for name in function.__code__.co_names}
     return read | closure_of(function)
+
+
+def closure_of(function: Any) -> dict[str, Any]:
+    cells = getattr(function, "__closure__", None)
+    if not isinstance(cells, tuple):
+        return {}
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+        with suppress(ValueError):  # The cell is still empty.
+            variables[name] = cell.cell_contents
+    return variables
 
 
 def _source(code: CodeType) -> object:

@@ -58,5 +58,4 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
 
 def _users_code(plan: "Plan") -> list[Any]:
     methods = [getattr(plan.cls, name) for name in ("predict", "score", "decide")]
-    scorers = [code for scorer in plan.scorers for code in scorer.users_code]
-    return [*methods, plan.given_target, *scorers]
+    return [*methods, plan.given_target, *plan.options.scorers.values()]

@@ -78,5 +78,4 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
         is_async=is_async(scorer),
         wants_run=wants_run,
         reads=Reads.OUTPUT_OBJECT | Reads.RUN_OBJECT if wants_run else Reads.OUTPUT_OBJECT,
-        users_code=(scorer,),
     )

@@ -52,5 +52,3 @@ class BoundScorer(NamedTuple):
     #: For a scorer that also looks at the output's class: given that class's name and the stored
     #: output, whether it is sure to score the stored output as it would the original.
     can_rescore: Callable[[str, object], bool] | None = None
-    #: The user's own functions and agents that it calls, however deeply they are wrapped.
-    users_code: tuple[Any, ...] = ()

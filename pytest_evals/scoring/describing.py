@@ -2,7 +2,6 @@
 
 from functools import partial
 from hashlib import blake2b
-from typing import Any
 
 from pytest_evals.values.secrets import shortened
 
@@ -26,17 +25,12 @@ def digest(text: str) -> str:
 
 
 def describe_function(function: object) -> str:
-    """A user's callable by name, with the numbers it was made with. Text could be a secret."""
-    arguments: list[object] = []
-    options: dict[str, object] = {}
-    while isinstance(function, partial):
-        arguments = [*function.args, *arguments]
-        options = function.keywords | options
-        function = function.func
-    options = _constants_in_closure(function) | options
-    arguments = [value for value in arguments if is_plain_number(value)]
-    options = {key: value for key, value in options.items() if is_plain_number(value)}
-    name = name_of(function)
+    """A user's callable by name, with a partial's numbers. Its text could be a secret."""
+    if not isinstance(function, partial):
+        return name_of(function)
+    arguments = [value for value in function.args if is_plain_number(value)]
+    options = {key: value for key, value in function.keywords.items() if is_plain_number(value)}
+    name = describe_function(function.func)
     return describe(name, *arguments, **options) if arguments or options else name
 
 
@@ -48,27 +42,3 @@ def name_of(function: object) -> str:
 
 def is_plain_number(value: object) -> bool:
     return type(value) in (bool, int, float)
-
-
-def closure_of(function: Any) -> dict[str, Any]:
-    cells = getattr(function, "__closure__", None)
-    if not isinstance(cells, tuple):
-        return {}
-    from contextlib import suppress
-
-    variables = {}
-    for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
-        with suppress(ValueError):  # The cell is still empty.
-            variables[name] = cell.cell_contents
-    return variables
-
-
-def _constants_in_closure(function: Any) -> dict[str, Any]:
-    if not (variables := closure_of(function)):
-        return {}
-    from dis import get_instructions
-
-    # A variable that the function assigns, such as a counter, is state and not an argument.
-    steps = get_instructions(function.__code__)
-    assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
-    return {name: value for name, value in variables.items() if name not in assigned}

@@ -119,7 +119,6 @@ def _judge(name: str, agent: Any, question: _Question, **options: object) -> Sco
             is_async=target.is_async,
             needs_expected=question.needs_reference,
             fields=() if question.context_field is None else (question.context_field,),
-            users_code=(agent,),
         )
 
     return Scorer(bind)

@@ -98,10 +98,9 @@ def semantic_similarity(embed: Callable[[str], Any]) -> Scorer:
     def call(context: TrialContext) -> object:
         return drive(_compare_embeddings(embed, context), asynchronous)
 
-    bound = BoundScorer(
-        call, description, is_async=asynchronous, needs_expected=True, users_code=(embed,)
+    return Scorer(
+        lambda: BoundScorer(call, description, is_async=asynchronous, needs_expected=True)
     )
-    return Scorer(lambda: bound)
 
 
 def _compare_embeddings(embed: Callable[[str], Any], context: TrialContext) -> Calls:

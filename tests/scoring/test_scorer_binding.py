@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pytest_evals
-from pytest_evals import scorers
+from pytest_evals import Eval, scorers
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scorers import (
@@ -55,11 +55,7 @@ class Joiner:
 
 
 def at_least(length, key="sk-secret"):
-    calls = 0
-
     def long_enough(output, expected):
-        nonlocal calls
-        calls += 1
         return key and len(output) >= length
 
     return long_enough
@@ -139,7 +135,6 @@ def test_what_the_engine_is_told():
     assert traits(correctness(passes_on)) == traits(best_of(llm_judge(passes_on))) == (False, True)
     assert traits(llm_judge(passes_on)) == traits(passes_on(exact_match)) == (False, False)
     assert bind("s", extract("(.)", faithfulness(passes_on))).fields == ("context",)
-    assert bind("s", best_of(extract("(.)", operator.eq))).users_code == (operator.eq,)
 
 
 def test_a_bad_option_is_shown_without_our_frames():
@@ -155,12 +150,26 @@ def test_a_bad_option_is_shown_without_our_frames():
         (numeric_close(pick="last"), "numeric_close(pick='last')"),
         (best_of(extract("(.)", token_f1)), "best_of(extract('(.)', token_f1))"),
         (llm_judge(passes_on, "Kind?"), "llm_judge('passes_on', rubric='Kind?', scale=(0, 1))"),
-        (at_least(3), "at_least.<locals>.long_enough(length=3)"),
+        (at_least(3), "at_least.<locals>.long_enough"),
         (functools.partial(Joiner(), key="sk-secret", n=2), "Joiner(n=2)"),
     ],
 )
 def test_descriptions(scorer, description):
     assert bind("s", scorer).description == description
+
+
+def test_a_baseline_that_describes_a_scorer_otherwise_is_still_compared(tmp_path):
+    class Long(Eval):
+        class Meta:
+            dataset, target, scorers = [{"input": "abc"}], str.upper, {"long": at_least(3)}
+
+    stored = Long.evaluate(eval_dir=tmp_path).path.read_text()
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text(stored.replace("long_enough", "long_enough(length=3)"))
+    run = Long.evaluate(eval_dir=tmp_path, baseline=str(baseline), fail_on_regression="any").run
+    comparison = run.evals[0].comparison
+    assert (run.gate.passed, comparison.paired) == (True, 1)
+    assert list(comparison.declaration_changes) == ["scorers"]
 
 
 def test_long_rubrics_that_differ_at_the_end_are_told_apart():
