@@ -1,8 +1,11 @@
 """Put a prompt to a judge, count its tokens, and turn its reply into a Score."""
 
+import json
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pytest_evals.agents.recording import Recording, record_judgement, record_verdict
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.targets import Target
 from pytest_evals.scoring.awaiting import Calls
 from pytest_evals.scoring.builtin import as_run
 from pytest_evals.scoring.replies import Scale, read_reason, read_score
@@ -10,22 +13,16 @@ from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import as_data, text_of
 from pytest_evals.values.secrets import shortened
 
-if TYPE_CHECKING:
-    from pytest_evals.agents.run import AgentRun
-    from pytest_evals.agents.targets import Target
 
-
-class _Reply(NamedTuple):
-    run: "AgentRun"
-    # What the judge returned, before any reasoning was taken out of it.
-    returned: Any
-
-
-def ask_judge(judge: "Target", prompt: str, scale: Scale, description: str) -> Calls:
-    from pytest_evals.agents.recording import record_judgement, record_verdict
-
-    reply = yield _call(judge, prompt)
-    run = reply.run
+def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Calls:
+    # Each call has a recording of its own, so that judges that run side by side keep their tokens
+    # apart. Only the finished figures go to the case's recording.
+    recording = Recording()
+    with recording.aside():
+        returned = judge.call(prompt)
+    if isinstance(returned, Awaitable):
+        returned = yield _awaited_in(recording, returned)
+    run = recording.merged(as_run(returned), returned)
     is_counted = record_judgement(run.usage)
     if run.error is not None and not run.was_cut_off:
         raise ScorerError(f"The judge reported an error: {run.error}")
@@ -39,39 +36,24 @@ def ask_judge(judge: "Target", prompt: str, scale: Scale, description: str) -> C
         reason = f"unreadable reply, not {wanted}: {shown(_as_stored(run.output))}"
     else:
         reason = shortened(read_reason(answer), 1000)
-    raw = _with_reasoning(reply)
+    raw = returned if type(returned) is str else _with_reasoning(run)
     score = Score(value or 0, reason, reply=raw, unreadable=value is None, usage=run.usage)
     score.is_counted, score.judge = is_counted, description
     record_verdict(score)
     return score
 
 
-def _call(judge: "Target", prompt: str) -> _Reply | Awaitable[_Reply]:
-    """Each call is recorded apart from the others, so that none loses its tokens."""
-    from pytest_evals.agents.recording import Recording
-
-    recording = Recording()
-
-    def read(returned: Any) -> _Reply:
-        return _Reply(recording.merged(as_run(returned), returned), returned)
-
-    async def finish(returned: Any) -> _Reply:
-        with recording.aside():
-            while isinstance(returned, Awaitable):
-                returned = await returned
-        return read(returned)
-
+async def _awaited_in(recording: Recording, returned: object) -> object:
     with recording.aside():
-        returned = judge.call(prompt)
-    return finish(returned) if isinstance(returned, Awaitable) else read(returned)
+        while isinstance(returned, Awaitable):
+            returned = await returned
+    return returned
 
 
-def _with_reasoning(reply: _Reply) -> str:
+def _with_reasoning(run: AgentRun) -> str:
     """The reply to store. A judge has no trace, so this is the only record of its reasoning."""
-    if type(reply.returned) is str:
-        return reply.returned
-    answer = _as_stored(reply.run.output)
-    for step in reply.run.steps[-1:]:
+    answer = _as_stored(run.output)
+    for step in run.steps[-1:]:
         content = step.get("content")
         if step["type"] == "reasoning":
             return f"<think>{content}</think>\n{answer}"
@@ -80,9 +62,7 @@ def _with_reasoning(reply: _Reply) -> str:
     return answer
 
 
-def _as_stored(answer: Any) -> str:
-    import json
-
+def _as_stored(answer: object) -> str:
     if type(answer) is str:
         return answer
     data = as_data(answer)

@@ -1,24 +1,54 @@
 """The one form in which the engine sees every scorer."""
 
 from collections.abc import Callable
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from pytest_evals.scoring.context import TrialContext
 
 
+class Reads(Flag):
+    """What a scorer reads of a run, which decides whether a stored run can stand in for it.
+
+    The kinds of step and the names of tools are always stored exactly, so they have no flag.
+    """
+
+    NOTHING = 0
+    #: The output as the Python object that it is, as a user's function gets it.
+    OUTPUT_OBJECT = auto()
+    #: The output as plain data, through `as_data` or `readings_of`.
+    OUTPUT_DATA = auto()
+    #: The whole run, with the Python objects in its steps.
+    RUN_OBJECT = auto()
+    #: The arguments of tool calls, as plain data.
+    TOOL_ARGUMENTS = auto()
+
+
 class BoundScorer(NamedTuple):
-    # Returns what the scorer returned, which may be an awaitable.
+    """A scorer of any kind, checked and ready to be called on a trial.
+
+    One instance serves every trial of an eval, from many threads at once, and the scorers of a
+    trial share its context. So `call` keeps no state, and changes nothing in the context.
+    """
+
+    #: Returns what the scorer returned, which may be an awaitable.
     call: Callable[[TrialContext], Any]
-    # The same in every process, and different when an argument that decides scores is.
+    #: The same in every process, and different when an argument that decides scores is.
     description: str
+    #: Its key in `Meta.scorers`.
     name: str = ""
-    # Known to return an awaitable without blocking. Others may return one too.
+    #: Known to return an awaitable without blocking. Others may return one too.
     is_async: bool = False
-    # Built in and pure computation, so it needs no thread.
+    #: Built in and pure computation, so it needs no thread.
     quick: bool = False
+    #: A case without a reference is an error.
     needs_expected: bool = False
+    #: It scores what the target did, so a direct call may give it a run that has an error.
     wants_run: bool = False
-    # The fields of a case that it reads.
+    #: The fields of a case that it reads.
     fields: tuple[str, ...] = ()
-    # The user's own functions and agents that it calls, however deeply they are wrapped.
-    users_code: tuple[Any, ...] = ()
+    #: The parts of a run that it reads.
+    reads: Reads = Reads.OUTPUT_DATA
+    #: For a scorer that also looks at the output's class: given that class's name and the stored
+    #: output, whether it is sure to score the stored output as it would the original.
+    can_rescore: Callable[[str, object], bool] | None = None

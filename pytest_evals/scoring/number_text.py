@@ -1,12 +1,11 @@
 """Read the numbers in a text, and tell a whole number from a piece of an expression."""
 
 import re
-from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from typing import NamedTuple
 from unicodedata import normalize
 
-if TYPE_CHECKING:
-    from decimal import Context, Decimal
+from pytest_evals.scoring.values import verbose_pattern
 
 _CODE = "(?<![A-Za-z])(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|CHF)"
 _RUPEES = "(?<![A-Za-z])Rs"
@@ -115,6 +114,8 @@ _AFTER_A_PIECE = rf"""
 """
 # No operator and operand are longer, and the bound keeps the search from growing with the text.
 _LONGEST_CONTEXT = 32
+# With no traps, an exponent too large to hold gives NaN and not an exception.
+ARITHMETIC = Context(prec=50, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 
 class Number(NamedTuple):
@@ -126,21 +127,21 @@ class Number(NamedTuple):
         return self.match[0].strip()
 
     @property
-    def value(self) -> "Decimal":
+    def value(self) -> Decimal:
         """NaN or infinite for a division by zero, or an exponent too large to hold."""
-        parts, context = self.match, arithmetic()
+        parts = self.match
         value = _decimal(parts["digits"])
         if parts["power"]:
             power = _decimal(f"1e{parts['power'].strip('{}()')}")
-            value = context.multiply(value, power) if parts["times_ten"] else power
+            value = ARITHMETIC.multiply(value, power) if parts["times_ten"] else power
         elif parts["numerator"]:
-            part = context.divide(_decimal(parts["numerator"]), _decimal(parts["denominator"]))
-            value = context.add(value, part)
+            part = ARITHMETIC.divide(_decimal(parts["numerator"]), _decimal(parts["denominator"]))
+            value = ARITHMETIC.add(value, part)
         elif parts["denominator"]:
-            value = context.divide(value, _decimal(parts["denominator"]))
+            value = ARITHMETIC.divide(value, _decimal(parts["denominator"]))
         if parts["scales"]:
             words = re.findall("|".join(sorted(_SCALES, key=len)[::-1]), parts["scales"].lower())
-            value = context.scaleb(value, sum(_SCALES[word] for word in words))
+            value = ARITHMETIC.scaleb(value, sum(_SCALES[word] for word in words))
         return value.copy_negate() if parts["minus"] else value
 
     @property
@@ -150,9 +151,9 @@ class Number(NamedTuple):
         before = text[max(start - _LONGEST_CONTEXT, 0) : start]
         # Most answers follow one of these, which spares them the slow search.
         starts_afresh = not before or before.endswith(("\n", ": ", "= ", "is "))
-        if not starts_afresh and _compiled(_BEFORE_A_PIECE).search(before):
+        if not starts_afresh and verbose_pattern(_BEFORE_A_PIECE).search(before):
             return True
-        if _compiled(_AFTER_A_PIECE).match(text, end, end + _LONGEST_CONTEXT):
+        if verbose_pattern(_AFTER_A_PIECE).match(text, end, end + _LONGEST_CONTEXT):
             return True
         return self._runs_into_a_neighbour(before, text[end : end + 5])
 
@@ -167,7 +168,7 @@ class Number(NamedTuple):
 
 def find_numbers(text: str) -> list[Number]:
     """Each number in the text, in order. A fraction, or a multiple of a power of ten, is one."""
-    matches = _compiled(_NUMBER).finditer(_plainly_spelt(text))
+    matches = verbose_pattern(_NUMBER).finditer(_plainly_spelt(text))
     return [Number(match) for match in matches if match["digits"]]
 
 
@@ -206,20 +207,5 @@ def _from_frac(match: re.Match[str]) -> str:
     return f"{match[1]} {fraction}" if match[1] else fraction
 
 
-def _decimal(digits: str) -> "Decimal":
-    from decimal import Decimal
-
-    return Decimal(digits.translate(_PLAIN_DIGITS), arithmetic())
-
-
-@cache
-def arithmetic() -> "Context":
-    """An exponent too large to hold gives NaN, not an exception."""
-    import decimal
-
-    return decimal.Context(prec=50, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.VERBOSE)
+def _decimal(digits: str) -> Decimal:
+    return Decimal(digits.translate(_PLAIN_DIGITS), ARITHMETIC)

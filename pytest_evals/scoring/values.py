@@ -2,12 +2,50 @@
 
 import re
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from enum import Enum
-from typing import Any
+from functools import cache
+from numbers import Number
+from typing import Any, TypeAlias
 from unicodedata import normalize
+
+from msgspec import to_builtins
 
 from pytest_evals.limits import MAX_DEPTH
 from pytest_evals.scoring.score import ScorerError, shown
+from pytest_evals.values.fields import record_fields
+from pytest_evals.values.snapshot import is_url
+
+# What every value is turned into before a built-in scorer looks at it.
+Data: TypeAlias = "bool | int | float | str | list[Data] | dict[str, Data] | None"
+
+
+class StoredReadings:
+    """Stands in for an output that was not plain JSON, when built-in scorers score it again.
+
+    `readings` is what `readings_of` gave for that output, as plain data, so they read the same
+    from both.
+    """
+
+    def __init__(self, readings: list[object]) -> None:
+        self.readings = readings
+
+
+def readings_of(value: object) -> list[object]:
+    """The value itself and, for a pydantic model, its JSON without and with aliases."""
+    if isinstance(value, StoredReadings):
+        return value.readings
+    readings = [value]
+    if dump := getattr(type(value), "model_dump_json", None):
+        with suppress(ValueError):  # The model has no JSON form.
+            readings += [dump(value), dump(value, by_alias=True)]
+    return readings
+
+
+@cache
+def verbose_pattern(pattern: str) -> re.Pattern[str]:
+    """Long patterns take milliseconds to compile, so that waits until a scorer needs one."""
+    return re.compile(pattern, re.VERBOSE)
 
 
 def nfc(text: str) -> str:
@@ -22,14 +60,14 @@ def folded(text: str) -> str:
     return nfc(text.casefold())
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """Text in NFC. None is no text, and a structure is spelt like JSON."""
     if type(value) is str:
         return nfc(value)
     return text_of(as_data(value))
 
 
-def text_to_compare(output: Any, reference: str = "") -> str:
+def text_to_compare(output: object, reference: str = "") -> str:
     """The output as text, without the keys of a structure, which are no part of its answer.
 
     Against a reference that is spelt like JSON, as `"city":` is, the keys stay.
@@ -39,19 +77,22 @@ def text_to_compare(output: Any, reference: str = "") -> str:
     return text_of(_without_keys(as_data(output)))
 
 
-def _without_keys(data: Any) -> Any:
+def _without_keys(data: Data) -> Data:
     if isinstance(data, dict):
         data = list(data.values())
-    return list(map(_without_keys, data)) if isinstance(data, list) else data
+    if isinstance(data, list):
+        return [_without_keys(item) for item in data]
+    return data
 
 
-def text_of(data: Any) -> str:
+def text_of(data: Data) -> str:
+    """As `as_text`, for a value that is plain data already."""
     if isinstance(data, list | dict):
         return _spelt(data)
     return "" if data is None else str(data)
 
 
-def _spelt(data: Any) -> str:
+def _spelt(data: Data) -> str:
     """Strings are not escaped: `\\n` before "over" would spell "no", and hide a line break."""
     if isinstance(data, str):
         return f'"{data}"'
@@ -62,30 +103,32 @@ def _spelt(data: Any) -> str:
     return "null" if data is None else str(data).lower()
 
 
-def as_data(value: Any, depth: int = 0) -> Any:
+def as_data(value: object, depth: int = 0) -> Data:
     """A copy made only of None, bools, numbers, text in NFC, lists and dicts with text keys."""
-    kind = type(value)
-    if kind is str:
+    if type(value) is str:
         return nfc(value)
-    if value is None or kind in (bool, int, float):
+    if value is None or type(value) is int or type(value) is float or type(value) is bool:
         return value
     if depth >= MAX_DEPTH:
         raise ScorerError(f"Cannot score a value nested more than {MAX_DEPTH} levels deep.")
-    if kind is list:
+    if type(value) is list:
         return [as_data(item, depth + 1) for item in value]
-    if kind is dict:
+    if type(value) is dict:
         return {_key(key): as_data(item, depth + 1) for key, item in value.items()}
     simpler = _simpler(value)
+    # Other conversions count as a level, so that one that never ends meets the limit too.
     return as_data(simpler, depth if type(simpler) in (list, dict) else depth + 1)
 
 
-def _key(key: Any) -> str:
+def _key(key: object) -> str:
     data = as_data(key)
     return data if isinstance(data, str) else _spelt(data)
 
 
-def _simpler(value: Any) -> Any:
+def _simpler(value: object) -> object:
     """One step towards plain data."""
+    if isinstance(value, StoredReadings):
+        return value.readings[0]
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, str):
@@ -101,11 +144,7 @@ def _simpler(value: Any) -> Any:
     return _from_object(value)
 
 
-def _from_object(value: Any) -> Any:
-    from numbers import Number
-
-    from pytest_evals.values.snapshot import is_url
-
+def _from_object(value: Any) -> object:
     kind = type(value)
     if kind.__module__ == "numpy" and kind.__name__ in ("float16", "float32"):
         return float(str(value))  # Widening would turn 0.1 into 0.10000000149.
@@ -119,23 +158,10 @@ def _from_object(value: Any) -> Any:
     if kind.__module__ in ("uuid", "ipaddress") or is_url(value):
         return str(value)
     if kind.__module__ == "datetime":
-        from msgspec import to_builtins
-
         return to_builtins(value)  # A duration.
-    return {name: getattr(value, name) for name in _field_names(value)}
-
-
-def _field_names(record: Any) -> list[str]:
-    kind = type(record)
-    if hasattr(kind, "__dataclass_fields__"):
-        from dataclasses import fields
-
-        return [field.name for field in fields(record)]
-    if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in kind.__attrs_attrs__]
-    if hasattr(kind, "__struct_fields__"):
-        return list(kind.__struct_fields__)
+    if (fields := record_fields(value)) is not None:
+        return fields
     raise ScorerError(
-        f"Cannot score {shown(record)}: it is neither text nor data. Give text, a number, "
+        f"Cannot score {shown(value)}: it is neither text nor data. Give text, a number, "
         "a list, a dict, a dataclass or a pydantic model, or write a scorer for this type."
     )

@@ -1,33 +1,44 @@
 """Any value as strict JSON that is safe to store, and a record of what that changed."""
 
+import marshal
 import math
+import os
 from collections.abc import Mapping, Set
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
 import msgspec
 
 from pytest_evals.limits import MAX_DEPTH, MAX_STORED_BYTES, is_too_deep
-from pytest_evals.store.records import Step
 from pytest_evals.values.credentials import is_credential_field
+from pytest_evals.values.fields import record_fields
 from pytest_evals.values.secrets import MASK, SHORTEST_SECRET, Secrets
 
 # Python refuses to turn much longer integers into text.
 _WIDEST_INT_BITS = 10_000
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+# Later versions keep a table of the objects that they have seen.
+_FASTEST_MARSHAL_VERSION = 2
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 class Snapshot:
     """Copies values for storing.
 
-    `changes` collects "masked", "cut", "converted" (information was lost, as with NaN or an
-    unknown object) and "retyped" (the content is whole, but a tuple, say, is now a list).
+    Most values are small, plain JSON without a secret, and are copied by encoding and decoding
+    them. Any other is walked, and each part is replaced by the nearest JSON value.
+
+    `changes` collects what happened to all the values so far: "masked", "cut", "converted"
+    (information was lost, as with NaN or an unknown object) and "retyped" (the content is whole,
+    but a tuple, say, is now a list). While it is empty, each copy is exact, down to its types.
     """
 
     __slots__ = ("_open", "_secrets", "changes")
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
+        # The ids of the containers around the value that is being walked.
         self._open: set[int] = set()
         self.changes: set[str] = set()
 
@@ -44,9 +55,9 @@ class Snapshot:
             return self._cut(encoded) if len(encoded) > MAX_STORED_BYTES else plain
         return self.text(plain) if type(plain) is str else plain
 
-    def steps(self, steps: list[Step]) -> list[Step]:
+    def steps(self, steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """A trace stays a list of mappings, however large: each value is cut on its own."""
-        copied: list[Step] | None = self._quick_copy(steps)
+        copied: list[dict[str, Any]] | None = self._quick_copy(steps)
         return copied or [
             self._mask_fields({self._key(key): self.value(value) for key, value in step.items()})
             for step in steps
@@ -68,12 +79,16 @@ class Snapshot:
                 return None
             if is_too_deep(value, encoded):
                 return None
+            # A StrEnum or an OrderedDict equals its plain copy. marshal raises on any subclass of
+            # a built-in type, and does so far sooner than a walk in Python would find one.
+            marshal.dumps(value, _FASTEST_MARSHAL_VERSION)
             copied = _decode(encoded)
             return copied if copied == value else None
         except Exception:  # Comparing may run users' code.
             return None
 
     def text(self, text: str) -> str:
+        """The text masked, valid as UTF-8, and cut to 1 MB."""
         text = self._whole_text(text)
         if len(text) * 4 > MAX_STORED_BYTES and len(encoded := text.encode()) > MAX_STORED_BYTES:
             return self._cut(encoded)
@@ -98,6 +113,7 @@ class Snapshot:
         return valid
 
     def whole(self, value: Any) -> Any:
+        """A plain copy of any size."""
         kind = type(value)
         if kind is str:
             return self._whole_text(value)
@@ -157,10 +173,8 @@ class Snapshot:
         for method in ("model_dump", "tolist", "to_dict"):
             if hasattr(type(value), method):
                 return getattr(value, method)()
-        if hasattr(type(value), "__dataclass_fields__"):
-            import dataclasses
-
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if is_dataclass(type(value)):
+            return record_fields(value)
         # Dates, decimals, UUIDs, paths, attrs classes and Structs. Never a repr: it may hold keys.
         return msgspec.to_builtins(value, enc_hook=_path_text)
 
@@ -174,6 +188,4 @@ def is_url(value: Any) -> bool:
 
 
 def _path_text(value: Any) -> str:
-    import os
-
     return str(value if is_url(value) else os.fspath(value))
