@@ -48,15 +48,17 @@ class Attempts:
                     if refuses_key_or_quota(error):
                         self._on_refusal(True, 0.0)
                     raise
+                refusals += 1
+                if failure.is_rate_limit:
+                    caller.note_rate_limit(refusals)
                 is_too_long = (failure.retry_after or 0) > _LONGEST_RETRY_AFTER
-                if is_too_long or refusals >= self._most_retries:
+                if is_too_long or refusals > self._most_retries:
                     self._on_refusal(False, 0.0)
                     raise
-            refusals += 1
             self.retries += 1
             seconds = _backoff(refusals, failure.retry_after)
             self._on_refusal(False, seconds)
-            await caller.back_off(seconds, refusals, failure.is_rate_limit)
+            await caller.back_off(seconds, refusals)
             # Scorers that run side by side may have waited through the same seconds.
             began, self._waited_until = max(began, self._waited_until), perf_counter()
             self._began += self._waited_until - began

@@ -43,7 +43,10 @@ class Caller:
             value, error = shared_loop.run(outcome_of_awaiting(value))
         return unwrap((value, error))
 
-    async def back_off(self, seconds: float, refusals: int, is_rate_limit: bool) -> None:
+    def note_rate_limit(self, refusals: int) -> None:
+        """The latest call was turned away as one too many, and has now failed so many times."""
+
+    async def back_off(self, seconds: float, refusals: int) -> None:
         """Wait to try again a call that has been refused so many times."""
         time.sleep(seconds)
 

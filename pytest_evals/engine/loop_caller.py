@@ -91,10 +91,11 @@ class LoopCaller(Caller):
         task.cancel()
         self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self._on_unresponsive)
 
-    async def back_off(self, seconds: float, refusals: int, is_rate_limit: bool) -> None:
+    def note_rate_limit(self, refusals: int) -> None:
+        self._slots.throttle.refused(self._try, refusals)
+
+    async def back_off(self, seconds: float, refusals: int) -> None:
         self._seconds_left = self._seconds_left_before_call
-        if is_rate_limit:
-            self._slots.throttle.refused(self._try, refusals)
         self._try = await self._slots.wait_to_retry(seconds, refusals)
 
     async def run_branches(self, branches: list[Branch], late: Callable[[], list[Branch]]) -> None:

@@ -6,7 +6,7 @@ simulation in the tests.
 """
 
 from collections import deque
-from itertools import islice
+from itertools import islice, takewhile
 
 # A refusal lowers the rate and each try raises it, so that a few in a hundred are refused: enough
 # to use the whole allowance, and too few for a case to run out of retries.
@@ -72,6 +72,10 @@ class Throttle:
         if not ages:
             self._rate = None  # Nothing gets through, which says nothing about a rate.
             return
+        if _is_outage(attempt, before):
+            # When the outage ends, the rate has to be found again.
+            self._is_guess = True
+            return
         refusals = sum(one.was_refused for one in islice(before, _DENSE_OF))
         is_dense = refusals >= _DENSE_SHARE * min(len(before), _DENSE_OF)
         last_second = sum(age < 1 + _TOGETHER_SECONDS for age in ages)
@@ -85,3 +89,11 @@ class Throttle:
             self._rate = max(lowered, self._best / 2)
         elif self._is_guess and (is_dense or times >= _PERSISTENT or self._rate):
             self._rate = max(last_second, len(latest) / max(latest[-1], 1.0))
+
+
+def _is_outage(attempt: Try, before: list[Try]) -> bool:
+    """A limit lets some tries through in every second. `before` has the latest try first."""
+    # Tries that began together with this one may not have had their answer yet.
+    answered = (one for one in before if one.began < attempt.began - _TOGETHER_SECONDS)
+    refused = list(takewhile(lambda one: one.was_refused, answered))
+    return len(refused) >= _PERSISTENT and attempt.began - refused[-1].began > 1

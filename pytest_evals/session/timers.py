@@ -14,8 +14,8 @@ class TimedCaller(Caller):
         self._item = item
         self._settings = settings
 
-    async def back_off(self, seconds: float, refusals: int, is_rate_limit: bool) -> None:
+    async def back_off(self, seconds: float, refusals: int) -> None:
         hooks = self._item.ihook
         hooks.pytest_timeout_cancel_timer(item=self._item)
-        await super().back_off(seconds, refusals, is_rate_limit)
+        await super().back_off(seconds, refusals)
         hooks.pytest_timeout_set_timer(item=self._item, settings=self._settings)

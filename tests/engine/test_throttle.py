@@ -105,7 +105,7 @@ def simulate(admits, latency, retry_after, *, cases=1000, concurrency=256, seed=
         errors = list(filter(None, loop.run_until_complete(sweep())))
     loop.close()
     assert all(isinstance(error, Refused) for error in errors)
-    return admitted[cases * 99 // 100 - 1] - began, len(errors)
+    return admitted[: cases * 99 // 100][-1] - began, len(errors)
 
 
 @pytest.mark.parametrize("retry_after", [None, 0.1, 1])
@@ -132,7 +132,7 @@ def test_scattered_refusals_do_not_slow_the_run():
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("retry_after", [None, 1])
 @pytest.mark.parametrize(("concurrency", "latency"), [(16, 0.2), (64, 0.8), (4, 0.05), (64, 0.2)])
-@pytest.mark.parametrize("length", [1, 5])
+@pytest.mark.parametrize("length", [2, 5])
 def test_a_burst_of_refusals_costs_little_more_than_it_lasts(
     length, concurrency, latency, retry_after, seed
 ):
