@@ -35,6 +35,8 @@ _BOTO3_REPLY_KEYS = frozenset({"body", "completion", "output", "stream"})
 _SEARCHED_LEVELS = 32
 
 Reader = Callable[[object], AgentRun | None]
+# A response, with its run.
+_Found = tuple[object, AgentRun]
 
 
 def may_be_result(value: dict[object, object]) -> bool:
@@ -78,7 +80,7 @@ class _Search:
 
     def __init__(self, read: Reader) -> None:
         self._read = read
-        self.found: dict[int, tuple[object, AgentRun]] = {}
+        self.found: dict[int, _Found] = {}
         # Each container met, by identity, with its answers. This also ends a cycle.
         self._searched: dict[int, tuple[object, object]] = {}
 
@@ -172,27 +174,31 @@ def _is_thinking(block: object) -> bool:
     )
 
 
-def _each_call_once(found: list[tuple[object, AgentRun]]) -> list[tuple[object, AgentRun]]:
+def _each_call_once(found: list[_Found]) -> list[_Found]:
     """Leave out the dump of a response that is there too, and a message that another one holds."""
     held = {id(message) for response, _ in found for message in listed(response, "messages")}
-    kept: dict[str, list[tuple[object, AgentRun]]] = {}
+    # Only responses with the same texts and tools can be one call, so these are compared.
+    by_outline: dict[str, list[_Found]] = {}
+    counted = set()
     # A response goes before its message, which has no tokens, and an object before its dump.
-    for pair in sorted(found, key=lambda one: (one[1].usage is None, isinstance(one[0], dict))):
-        outline = repr([step.get("name") or step.get("content") for step in pair[1].steps])
-        alike = kept.setdefault(outline, [])
-        if id(pair[0]) not in held and not any(_repeats(*pair, *other) for other in alike):
-            alike.append(pair)
-    counted = {id(response) for alike in kept.values() for response, _ in alike}
-    return [pair for pair in found if id(pair[0]) in counted]
+    ranked = sorted(found, key=lambda one: (one[1].usage is None, isinstance(one[0], dict)))
+    for response, run in ranked:
+        outline = repr([step.get("name") or step.get("content") for step in run.steps])
+        alike = by_outline.setdefault(outline, [])
+        if id(response) not in held and not any(_repeats(response, run, *one) for one in alike):
+            alike.append((response, run))
+            counted.add(id(response))
+    return [(response, run) for response, run in found if id(response) in counted]
 
 
 def _repeats(response: object, run: AgentRun, other: object, others_run: AgentRun) -> bool:
     """Whether it is the same call as another that has the same text and tools."""
     if isinstance(response, AgentRun) or isinstance(other, AgentRun):
         return False
-    own_id = response_id(response)
-    if own_id not in (None, response_id(other)) or run.usage not in (None, others_run.usage):
+    if run.usage not in (None, others_run.usage):
         return False
-    is_its_message = run.usage is None and (others_run.usage or response_id(other)) and not own_id
-    is_its_dump = isinstance(response, dict) and (own_id or not isinstance(other, dict))
-    return bool(is_its_message or is_its_dump)
+    if own_id := response_id(response):
+        return own_id == response_id(other) and isinstance(response, dict)
+    is_its_message = run.usage is None and bool(others_run.usage or response_id(other))
+    is_its_dump = isinstance(response, dict) and not isinstance(other, dict)
+    return is_its_message or is_its_dump

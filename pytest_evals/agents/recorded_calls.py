@@ -21,6 +21,7 @@ class RecordedCalls:
         self.usages: list[Usage | None] = []
         # The responses and usage objects, as they were given.
         self._given: list[object] = []
+        # How each recorded response ended.
         self.replies: list[Reply] = []
 
     def add_response(self, response: object, run: AgentRun) -> None:
@@ -43,7 +44,11 @@ class RecordedCalls:
     def total(
         self, returned: Usage | None, responses: list[object], *, has_further_turns: bool
     ) -> Usage | None:
-        """All tokens, given those of the returned run and the responses that it was read from."""
+        """All tokens, given those of the returned run and the responses that it was read from.
+
+        The returned tokens are added to the recorded ones, unless they are among them already.
+        `has_further_turns` says that the run has model turns which were not recorded.
+        """
         recorded = total_usage(self.usages)
         if responses and all(map(self._has, responses)):
             return recorded

@@ -12,6 +12,7 @@ class Trace:
         self.steps: list[Step] = []
         # The text of the latest model turn: an earlier turn's is not the answer.
         self.answer = ""
+        # The calls that have no result yet, by id.
         self._waiting: dict[str, list[Step]] = {}
 
     def model(self, text: str, answer: str | None = None) -> None:

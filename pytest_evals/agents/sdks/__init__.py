@@ -11,6 +11,7 @@ from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks import (
     anthropic,
     bedrock,
+    clients,
     conversation,
     google_genai,
     langchain,
@@ -25,7 +26,9 @@ from pytest_evals.agents.sdks import (
 )
 from pytest_evals.agents.target import Target
 
+# The first file that recognises an object has it, so the most general readers come last.
 _SDKS: tuple[ModuleType, ...] = (
+    clients,
     openai,
     anthropic,
     google_genai,

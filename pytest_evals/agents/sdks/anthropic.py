@@ -2,19 +2,9 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import is_whole_response, read_message
-from pytest_evals.agents.shapes import field, has, packages, tag
-from pytest_evals.agents.target import cannot_run
+from pytest_evals.agents.shapes import field, tag
 
 MODULES = ("anthropic",)
-
-
-def target(obj: object) -> None:
-    if has(obj, "messages") and "anthropic" in packages(obj):
-        raise cannot_run(
-            "An Anthropic client names no model, so it cannot be run",
-            'client.messages.create(model="...", max_tokens=1024, '
-            'messages=[{"role": "user", "content": question}])',
-        )
 
 
 def read(value: object) -> AgentRun | None:

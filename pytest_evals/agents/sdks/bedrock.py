@@ -2,19 +2,9 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import read_message
-from pytest_evals.agents.shapes import declares, field, has, packages, tag
-from pytest_evals.agents.target import cannot_run
+from pytest_evals.agents.shapes import declares, field, tag
 
 MODULES = ("botocore",)
-
-
-def target(obj: object) -> None:
-    if has(obj, "converse") and "botocore" in packages(obj):
-        raise cannot_run(
-            "A Bedrock client names no model, so it cannot be run",
-            'client.converse(modelId="...", '
-            'messages=[{"role": "user", "content": [{"text": question}]}])',
-        )
 
 
 def read(value: object) -> AgentRun | None:

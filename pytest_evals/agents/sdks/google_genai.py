@@ -6,8 +6,7 @@ from pytest_evals.agents.run import AgentRun, Conversation, CutOff
 from pytest_evals.agents.sdks.blocks import add_reply, add_tool_block
 from pytest_evals.agents.sdks.conversation import last_turn
 from pytest_evals.agents.sdks.stops import stop_error
-from pytest_evals.agents.shapes import declares, field, has, listed, packages, tag
-from pytest_evals.agents.target import cannot_run
+from pytest_evals.agents.shapes import declares, field, has, listed, tag
 from pytest_evals.agents.trace import Trace
 
 MODULES = ("google.genai",)
@@ -19,14 +18,6 @@ _RESPONSE_KEYS = frozenset(
         "automaticfunctioncallinghistory",
     }
 )
-
-
-def target(obj: object) -> None:
-    if has(obj, "models", "chats") and "google" in packages(obj):
-        raise cannot_run(
-            "A google-genai client names no model, so it cannot be run",
-            'client.models.generate_content(model="...", contents=question)',
-        )
 
 
 def read(value: object) -> AgentRun | None:

@@ -2,20 +2,11 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import read_message
-from pytest_evals.agents.shapes import declares, field, has, packages, tag
-from pytest_evals.agents.target import cannot_run
+from pytest_evals.agents.shapes import declares, field, tag
 
 MODULES = ("ollama",)
 # Ollama sends these in every response and in every chunk of a stream.
 _ALWAYS_SENT = ("model", "created_at", "done")
-
-
-def target(obj: object) -> None:
-    if has(obj, "chat", "generate") and "ollama" in packages(obj):
-        raise cannot_run(
-            "An Ollama client names no model, so it cannot be run",
-            'client.chat(model="...", messages=[{"role": "user", "content": question}])',
-        )
 
 
 def read(value: object) -> AgentRun | None:

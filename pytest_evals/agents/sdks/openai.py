@@ -5,7 +5,6 @@ from pytest_evals.agents.sdks.blocks import add_turn, blocks_of
 from pytest_evals.agents.sdks.conversation import last_turn, read_message
 from pytest_evals.agents.sdks.stops import incomplete
 from pytest_evals.agents.shapes import field, has, listed, tag
-from pytest_evals.agents.target import cannot_run
 from pytest_evals.agents.trace import Trace
 
 MODULES = ("openai",)
@@ -15,14 +14,6 @@ _MESSAGE_KEYS = _SDK_KEYS | {
     *("role", "content", "tool_calls", "function_call", "parsed", "reasoning"),
     *("images", "tool_name", "provider_specific_fields"),
 }
-
-
-def target(obj: object) -> None:
-    if has(obj, "chat", "responses", "embeddings"):
-        raise cannot_run(
-            "An OpenAI client names no model, so it cannot be run",
-            'client.responses.create(model="...", input=question)',
-        )
 
 
 def read(value: object) -> AgentRun | None:
