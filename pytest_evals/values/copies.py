@@ -1,8 +1,10 @@
 """Copies of a case's data, so that no call sees what another did to it."""
 
 from copy import copy
-from functools import cache
+from dataclasses import is_dataclass
 from typing import Any
+
+from pytest_evals.values.fields import declared_fields, is_pydantic_model
 
 _ATOMS = frozenset((str, int, float, bool, type(None)))
 
@@ -18,7 +20,7 @@ def copy_data(value: Any, records: dict[int, Any] | None = None) -> Any:
         return kind([part if type(part) in _ATOMS else copy_data(part, records) for part in value])
     if kind is set:
         return set(value)
-    if kind in _ATOMS or not (names := _field_names(kind)):  # type: ignore[arg-type]
+    if kind in _ATOMS or not (names := _copied_fields(kind)):
         return value
     # Records, unlike a row's containers, are allowed to refer to each other in a circle.
     records = records or {}
@@ -39,10 +41,8 @@ def _shallow_copy(record: Any) -> Any:
     return twin
 
 
-@cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    if hasattr(kind, "__dataclass_fields__"):
-        from dataclasses import fields
-
-        return tuple(field.name for field in fields(kind))
-    return (*kind.model_fields, "__pydantic_extra__") if hasattr(kind, "model_fields") else ()
+def _copied_fields(kind: type) -> tuple[str, ...]:
+    names = declared_fields(kind) or ()
+    if is_pydantic_model(kind):
+        return (*names, "__pydantic_extra__")
+    return names if is_dataclass(kind) else ()

@@ -1,5 +1,10 @@
-"""How a name such as `case_id` or a path such as `turns.0.text` finds a value."""
+"""The fields of users' objects, and how a name or a path such as `turns.0.text` finds one.
 
+A *record* is an object whose class declares its fields: a dataclass, a pydantic model, an attrs
+class, a msgspec Struct or a named tuple. `declared_fields` is the one place that tells them apart.
+"""
+
+import dataclasses
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +14,73 @@ from typing import Any, NamedTuple, TypeAlias
 # A field's name in a mapping or a record, or an item's position in a list.
 Key: TypeAlias = str | int
 
+_UNSET = object()
 _is_position = re.compile(r"-?[0-9]{1,18}").fullmatch
+
+
+@lru_cache(maxsize=1024)
+def declared_fields(kind: type[Any]) -> tuple[str, ...] | None:
+    """The names of the fields that a record's class declares, or None for any other class.
+
+    Only the class is asked, so no `__getattr__` of an instance runs, and no library is imported.
+    """
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    if is_pydantic_model(kind):
+        return tuple(kind.model_fields)
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(field.name for field in kind.__attrs_attrs__)
+    if hasattr(kind, "__struct_fields__"):
+        return tuple(kind.__struct_fields__)
+    if hasattr(kind, "_fields") and issubclass(kind, tuple):
+        return tuple(kind._fields)  # type: ignore[attr-defined]
+    return None
+
+
+def is_pydantic_model(kind: type) -> bool:
+    return hasattr(kind, "model_computed_fields")
+
+
+def is_record(value: object) -> bool:
+    """Whether the value is an instance of a record's class. A named tuple is one."""
+    kind: type = type(value)
+    return declared_fields(kind) is not None
+
+
+def record_fields(value: Any) -> dict[str, Any] | None:
+    """A record's fields by name, in their declared order, or None if the value is no record.
+
+    The values are not copied or converted. A field that was never set is left out. A pydantic
+    model's extra and computed fields follow its declared ones.
+    """
+    kind: type = type(value)
+    names = declared_fields(kind)
+    if names is None:
+        return None
+    if is_pydantic_model(kind):
+        names = (*names, *(value.model_extra or ()), *type(value).model_computed_fields)
+    fields = {}
+    for name in names:
+        field = getattr(value, name, _UNSET)
+        if field is not _UNSET:
+            fields[name] = field
+    return fields
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    """The named parts of a mapping, a record or a plain object, or None if it has none.
+
+    A mapping is returned as it is. A plain object's fields are its public attributes.
+    """
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    if (fields := record_fields(value)) is not None:
+        return fields
+    if hasattr(type(value), "keys"):
+        return dict(value)
+    if hasattr(value, "__dict__") and not callable(value):
+        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
+    return None
 
 
 class Walk(NamedTuple):
@@ -121,33 +192,3 @@ def fold_name(name: Any) -> Any:
 
 def is_list(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
-
-
-def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The named fields of a mapping or a record, or None if the value is neither.
-
-    The fields' values stay the objects that they are, for the target to use.
-    """
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    if (names := _declared_names(value)) is not None:
-        return {name: getattr(value, name) for name in names}
-    if hasattr(type(value), "keys"):
-        return dict(value)
-    if hasattr(value, "__dict__") and not callable(value):
-        return {name: part for name, part in vars(value).items() if not name.startswith("_")}
-    return None
-
-
-def _declared_names(record: Any) -> Iterable[str] | None:
-    kind = type(record)
-    if hasattr(kind, "__dataclass_fields__"):
-        import dataclasses
-
-        return [field.name for field in dataclasses.fields(record)]
-    if hasattr(kind, "model_computed_fields"):
-        return [name for name, _ in record] + list(kind.model_computed_fields)
-    if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in kind.__attrs_attrs__]
-    # A named tuple or a msgspec Struct.
-    return getattr(kind, "_fields", None) or getattr(kind, "__struct_fields__", None)
