@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evals.datasets.case import Case
-from pytest_evals.datasets.readers import read_file
 from pytest_evals.datasets.readers.file import DataFile, Row
+from pytest_evals.datasets.readers.formats import read_file
 from pytest_evals.datasets.readers.frames import frame_rows
 from pytest_evals.errors import DeclarationError
 from pytest_evals.values.fields import fields_of

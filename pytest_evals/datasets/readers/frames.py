@@ -1,6 +1,7 @@
 """Rows of pandas, polars and Arrow tables, recognised without importing those libraries."""
 
 from collections.abc import Iterable, Iterator
+from math import isnan
 from typing import Any
 
 from pytest_evals.datasets.readers.file import Row, first_repeated
@@ -32,7 +33,7 @@ def arrow_rows(table: Any) -> Iterator[Row]:
     return _rows(table.column_names, zip(*columns, strict=True))
 
 
-def _rows(columns: Iterable[Any], records: Iterable[Iterable[Any]]) -> Iterator[Row]:
+def _rows(columns: Iterable[object], records: Iterable[Iterable[object]]) -> Iterator[Row]:
     names = list(map(str, columns))
     if (name := first_repeated(names)) is not None:
         raise DeclarationError(f"The table has two columns called {name!r}. Rename or drop one.")
@@ -46,7 +47,7 @@ def plain_value(value: Any, depth: int = 0) -> Any:
     if kind in _PLAIN or depth > MAX_DEPTH:
         return value
     if kind is float:
-        return None if value != value else value
+        return None if isnan(value) else value
     if kind is list:
         return [plain_value(item, depth + 1) for item in value]
     if kind is dict:
@@ -56,7 +57,7 @@ def plain_value(value: Any, depth: int = 0) -> Any:
     if kind.__name__ in ("NAType", "NaTType"):
         return None
     if kind.__name__ == "datetime64":
-        # In nanoseconds, it would turn into an int.
+        # `tolist` would turn a time in nanoseconds into an int.
         value = value.astype("datetime64[us]")
     for method in ("to_pydatetime", "to_pytimedelta", "tolist"):
         if hasattr(kind, method):

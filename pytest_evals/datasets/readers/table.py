@@ -1,204 +1,197 @@
 """Rows of cells as named fields: what CSV, TSV and spreadsheets have in common."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from pytest_evals.datasets.readers import header
 from pytest_evals.datasets.readers.file import (
     HEADER_HINT,
+    THROUGH_A_DATASET,
     DataFile,
     Row,
     first_repeated,
-    option_hint,
+    quoted,
 )
-from pytest_evals.datasets.readers.header import (
-    SAMPLE_ROWS,
-    are_usual_names,
-    filled,
-    header_index,
-    is_blank,
-    is_empty,
-    is_plain_header,
-)
+from pytest_evals.datasets.readers.header import SAMPLE_ROWS, Cells, filled, is_blank, is_empty
 from pytest_evals.errors import DeclarationError
 from pytest_evals.values.fields import fold_name
-from pytest_evals.values.secrets import shortened
 
-# The line on which a row starts, and its cells.
-Line: TypeAlias = tuple[int, Sequence[Any]]
+# The number of the line on which a row starts, and its cells.
+Line: TypeAlias = tuple[int, Cells]
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
 _AMOUNT = r"-?\$?[\d.,]+%?"
 _UNIT = r"[$€£¥%-]|USD|EUR|GBP|kg|km|cm|mm|ms|°[CF]|\(.{1,12}\)"
 
 
-def table_rows(file: DataFile, lines: Iterator[Line], *, is_text: bool) -> Iterator[Row]:
-    header: Line | None
-    if file.columns:
-        header, lines = _declared_header(file, lines)
+def table_rows(file: DataFile, lines: Iterator[Line]) -> Iterator[Row]:
+    if file.header_row:
+        top = _at_header_row(file, file.header_row, lines)
+    elif file.columns:
+        top = _under_declared_columns(file, file.columns, lines)
     else:
-        header, lines = _split_header(file, lines, is_text=is_text)
-    if header is None:
-        return
-    table = _Table(file, header, is_text=is_text)
-    names, width, is_regular = table.names, len(table.names), "" not in table.names
-    previous = last = header
-    for line in lines:
-        cells = line[1]
-        if is_empty(cells):
-            continue
-        if last is header:
-            table.check_first_row(*line)
-        if width > 1 and table.is_header(cells):
-            raise file.error(line[0], f"the header is repeated here. Delete this row.{table.hint}")
-        previous, last = last, line
-        if is_regular and len(cells) == width:
-            yield dict(zip(names, cells, strict=True))
-        else:
-            yield table.irregular_row(*line)
-    if previous is not header and _is_totals(last[1], previous[1]):
-        raise file.error(last[0], "this looks like a row of totals, not a case. Delete it.")
+        top = _below_any_title(file, lines)
+    # Each of those reads some lines, and returns the header followed by any that it read below it.
+    if top:
+        yield from _Table(file, *top[0]).rows(chain(top[1:], lines))
 
 
-def _declared_header(file: DataFile, lines: Iterator[Line]) -> tuple[Line, Iterator[Line]]:
-    """`Meta.columns` as a header that stands above the file's first line."""
-    names = file.columns or ()
+def _at_header_row(file: DataFile, header_row: int, lines: Iterator[Line]) -> list[Line]:
+    number, cells = next((line for line in lines if line[0] >= header_row), (0, ()))
+    if number != header_row or is_empty(cells):
+        raise file.error("there is no header here. Correct Meta.header_row.", header_row)
+    return [(number, cells)]
+
+
+def _under_declared_columns(file: DataFile, names: Cells, lines: Iterator[Line]) -> list[Line]:
     sample = list(islice((line for line in lines if not is_empty(line[1])), SAMPLE_ROWS))
     widest = max((len(cells) for _, cells in sample), default=len(names))
     # It is unknown which of the columns is absent, so every value might get the wrong name.
     if widest < len(names):
         raise file.error(
-            sample[0][0],
             f"Meta.columns has {len(names)} names, but the rows have at most {widest} cell(s). "
             "Give one name for each column, or set Meta.delimiter.",
+            line=sample[0][0],
         )
-    return (0, names), chain(sample, lines)
+    return [(0, names), *sample]
 
 
-def _split_header(
-    file: DataFile, lines: Iterator[Line], *, is_text: bool
-) -> tuple[Line | None, Iterator[Line]]:
-    if file.header_row is not None:
-        header = next((line for line in lines if line[0] >= file.header_row), None)
-        if header is None or header[0] != file.header_row or is_empty(header[1]):
-            raise file.error(file.header_row, "there is no header here. Correct Meta.header_row.")
-        return header, lines
+def _below_any_title(file: DataFile, lines: Iterator[Line]) -> list[Line]:
     sample: list[Line] = []
-    for line in lines:
-        # One blank row is enough to mark a gap.
-        if not is_empty(line[1]) or (sample and not is_empty(sample[-1][1])):
-            sample.append(line)
+    for number, cells in lines:
+        # One blank row is enough to mark a gap, so the sample keeps no more than that.
+        if not is_empty(cells) or (sample and not is_empty(sample[-1][1])):
+            sample.append((number, cells))
         if len(sample) == SAMPLE_ROWS:
             break
-    if not sample:
-        return None, lines
-    index = header_index([cells for _, cells in sample], is_text=is_text)
-    return sample[index], chain(sample[index + 1 :], lines)
+    return sample[header.header_index([cells for _, cells in sample], is_text=file.is_text) :]
 
 
-def _bare(cell: Any) -> str:
+class _Table:
+    """A header, and the rules by which the cells below it get their names.
+
+    No cell that holds something is dropped, and no row that is plainly not a case becomes one:
+    such a table is refused. The first row may be units or the real header, any row may be the
+    header again, and the last may be totals.
+    """
+
+    def __init__(self, file: DataFile, line: int, cells: Cells) -> None:
+        self._file = file
+        self._is_text = file.is_text
+        self._header_line = line
+        self._header_width = len(cells)
+        # What looks like a fault in the table may come from taking the wrong row for its header.
+        self._hint = "" if file.columns else HEADER_HINT
+        # The name of each column up to the last that has one. An unnamed column's is "".
+        self._names = ["" if cell is None else str(cell).strip() for cell in cells]
+        while not self._names[-1]:
+            self._names.pop()
+        if self._names[0].startswith("```"):
+            raise file.error("this is a Markdown code fence. Delete it, and the closing one.", line)
+        # `Answer` beside `answer` is repeated too, as either would be found under both names.
+        if name := first_repeated(filled(self._names), key=fold_name):
+            raise file.repeated(name, line, self._hint)
+        self._bare_names = [_bare(name) for name in filled(self._names)]
+
+    def rows(self, lines: Iterator[Line]) -> Iterator[Row]:
+        names = self._names
+        is_each_named = "" not in names
+        previous: Cells = ()
+        last: Cells = ()
+        for line, cells in lines:
+            if is_empty(cells):
+                continue
+            if not last:
+                self._check_first_row(line, cells)
+            if len(names) > 1 and self._is_header(cells):
+                problem = f"the header is repeated here. Delete this row.{self._hint}"
+                raise self._file.error(problem, line)
+            previous, last, last_line = last, cells, line
+            if is_each_named and len(cells) == len(names):
+                yield dict(zip(names, cells, strict=True))
+            else:
+                yield self._irregular_row(line, cells)
+        if previous and _is_totals(last, previous):
+            problem = "this looks like a row of totals, not a case. Delete it."
+            raise self._file.error(problem, last_line)
+
+    def _check_first_row(self, line: int, cells: Cells) -> None:
+        if self._file.columns:
+            if self._is_header(cells) or header.are_usual_names(cells):
+                fix = "Set Meta.columns to None. If this is a case, move it further down."
+                raise self._file.error(f"the table has a header after all. {fix}", line)
+        elif _is_units(cells):
+            raise self._file.error("this looks like a row of units, not a case. Delete it.", line)
+        elif not self._file.header_row and self._may_be_the_real_header(cells):
+            raise self._file.error(
+                f"this looks like a header under a title, not a case. If it is, "
+                f"{THROUGH_A_DATASET} `header_row = {line}`. If it is a case, set "
+                f"`header_row = {self._header_line}` there.",
+                line,
+            )
+
+    def _may_be_the_real_header(self, cells: Cells) -> bool:
+        """Whether this row looks as much like a header as the row that was taken for one."""
+        if self._is_header(cells) or not header.are_usual_names(cells):
+            return False
+        is_sound = header.is_plain_header(self._names) or header.are_usual_names(self._names)
+        has_phrases = any(" " in str(cell).strip() for cell in cells)
+        return not (is_sound and has_phrases)
+
+    def _is_header(self, cells: Cells) -> bool:
+        # This runs for every row, and the first cell rules out nearly all of them.
+        if _bare(cells[0]) not in ("", self._bare_names[0]):
+            return False
+        return [_bare(cell) for cell in filled(cells)] == self._bare_names
+
+    def _irregular_row(self, line: int, cells: Cells) -> Row:
+        """A row that is shorter or longer than the header, or that has an unnamed column."""
+        if self._is_text and len(cells) == 1:
+            raise self._file.error(
+                f"the row has 1 cell, {quoted(cells[0])}, but the table has "
+                f"{len(self._names)} columns. Add the missing cells, or delete the line.",
+                line,
+            )
+        if self._is_text and self._header_width == 1:
+            # Even an empty cell is too many here, or "Dear Sir," would lose its comma.
+            raise self._unnamed_cell(line, 1, cells[1])
+        row: Row = dict.fromkeys(filter(None, self._names))
+        for column, cell in enumerate(cells):
+            if column < len(self._names) and self._names[column]:
+                row[self._names[column]] = cell
+            # pandas and R write row numbers in a first column with no name.
+            elif not is_blank(cell) and not (column == 0 and str(cell).isdecimal()):
+                raise self._unnamed_cell(line, column, cell)
+        return row
+
+    def _unnamed_cell(self, line: int, column: int, cell: object) -> DeclarationError:
+        file = self._file
+        names = "Meta.columns" if file.columns else f"the header on {file.place(self._header_line)}"
+        problem = f"column {column + 1} holds {quoted(cell)}, but has no name in {names}"
+        fix = "Name the column"
+        if column >= len(self._names):
+            problem = f"too many cells: {problem}"
+            if file.is_text:
+                fix = 'Put "quotes" around a cell that holds the delimiter, or name the column'
+        return file.error(f"{problem}. {fix}.{self._hint}", line)
+
+
+def _bare(cell: object) -> str:
     # Files that were joined keep their byte-order marks, and a quote after one is read as text.
     return "" if cell is None else str(cell).strip('\ufeff" ').lower().replace(" ", "_")
 
 
-def _is_units(cells: Sequence[Any]) -> bool:
+def _is_units(cells: Cells) -> bool:
     return is_blank(cells[0]) and all(re.fullmatch(_UNIT, str(cell)) for cell in filled(cells))
 
 
-def _is_totals(cells: Sequence[Any], previous: Sequence[Any]) -> bool:
+def _is_totals(cells: Cells, previous: Cells) -> bool:
+    """Whether a row is a word such as "Total" and amounts, with gaps that the row above lacks."""
     label, *figures = filled(cells)
     return (
         str(label).strip(" :").lower() in _TOTALS
         and 0 < len(figures) < len(filled(previous)) - 1
         and all(re.fullmatch(_AMOUNT, str(figure).strip()) for figure in figures)
     )
-
-
-class _Table:
-    """A header, and the rules by which the cells below it get their names."""
-
-    def __init__(self, file: DataFile, header: Line, *, is_text: bool) -> None:
-        self._file = file
-        self._is_text = is_text
-        self._header_line, cells = header
-        self._header_width = len(cells)
-        # What looks like a fault in the table may come from taking the wrong row for its header.
-        self.hint = "" if file.columns else HEADER_HINT
-        self.names = ["" if cell is None else str(cell).strip() for cell in cells]
-        while not self.names[-1]:
-            self.names.pop()
-        if self.names[0].startswith("```"):
-            raise file.error(
-                self._header_line, "this is a Markdown code fence. Delete it, and the closing one."
-            )
-        # `Answer` beside `answer` is repeated too, as either would be found under both names.
-        if (name := first_repeated(filter(None, self.names), key=fold_name)) is not None:
-            raise file.repeated(self._header_line, name, self.hint)
-        self._bare_names = list(map(_bare, filled(self.names)))
-
-    def check_first_row(self, line: int, cells: Sequence[Any]) -> None:
-        if self._file.columns:
-            if self.is_header(cells) or are_usual_names(cells):
-                raise self._file.error(
-                    line,
-                    "the table has a header after all. Set Meta.columns to None. If this is a "
-                    "case, move it further down.",
-                )
-        elif _is_units(cells):
-            raise self._file.error(line, "this looks like a row of units, not a case. Delete it.")
-        elif self._is_below_a_title(cells):
-            raise self._file.error(
-                line,
-                "this looks like a header under a title, not a case. If it is, "
-                f"{option_hint(f'header_row = {line}')}. If it is a case, set "
-                f"`header_row = {self._header_line}` there.",
-            )
-
-    def _is_below_a_title(self, cells: Sequence[Any]) -> bool:
-        """Whether this row looks as much like a header as the row that was taken for one."""
-        if self._file.header_row is not None or self.is_header(cells):
-            return False
-        is_header_sound = is_plain_header(self.names) or are_usual_names(self.names)
-        has_phrases = any(" " in str(cell).strip() for cell in cells)
-        return are_usual_names(cells) and not (is_header_sound and has_phrases)
-
-    def is_header(self, cells: Sequence[Any]) -> bool:
-        first = _bare(cells[0])
-        if first and first != self._bare_names[0]:
-            return False
-        return list(map(_bare, filled(cells))) == self._bare_names
-
-    def irregular_row(self, line: int, cells: Sequence[Any]) -> Row:
-        if self._is_text and len(cells) == 1:
-            raise self._file.error(
-                line,
-                f"the row has 1 cell, {shortened(repr(cells[0]), 60)}, but the table has "
-                f"{len(self.names)} columns. Add the missing cells, or delete the line.",
-            )
-        if self._is_text and self._header_width == 1:
-            # An empty cell is too many here, or "Dear Sir," would lose its comma.
-            raise self._unnamed(line, 1, cells[1])
-        row: Row = dict.fromkeys(filter(None, self.names))
-        for column, cell in enumerate(cells):
-            if column < len(self.names) and self.names[column]:
-                row[self.names[column]] = cell
-            # pandas and R write row numbers in a first column with no name.
-            elif not is_blank(cell) and not (column == 0 and str(cell).isdecimal()):
-                raise self._unnamed(line, column, cell)
-        return row
-
-    def _unnamed(self, line: int, column: int, cell: Any) -> DeclarationError:
-        is_extra = column >= len(self.names)
-        fix = "Name the column"
-        if is_extra and self._is_text:
-            fix = 'Put "quotes" around a cell that holds the delimiter, or name the column'
-        unit = "line" if self._is_text else "row"
-        names = (
-            "Meta.columns" if self._file.columns else f"the header on {unit} {self._header_line}"
-        )
-        return self._file.error(
-            line,
-            f"{'too many cells: ' if is_extra else ''}column {column + 1} holds "
-            f"{shortened(repr(cell), 60)}, but has no name in {names}. {fix}.{self.hint}",
-        )

@@ -1,63 +1,43 @@
-"""A file's text in bounded pieces, so that an oversized row is refused before it fills memory."""
+"""Opening a file as text. Every kind of line end reads as a line feed, inside cells too."""
 
 import codecs
 import gzip
 from collections.abc import Callable, Iterator
-from typing import Self, TextIO
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
-from pytest_evals.datasets.readers.file import DataFile, option_hint
-from pytest_evals.errors import DeclarationError
-from pytest_evals.limits import MAX_ROW_BYTES
+from pytest_evals.datasets.readers.file import THROUGH_A_DATASET, DataFile
 
 
-class Text:
-    """An open text file. Every kind of line end reads as a line feed, inside cells too."""
+@contextmanager
+def open_text(file: DataFile) -> Iterator[TextIO]:
+    try:
+        with _open(file, errors="strict") as stream:
+            yield stream
+    except UnicodeError:
+        raise file.error(
+            f"the text is not {file.encoding or 'UTF-8'}. Save the file as UTF-8, or "
+            f'{THROUGH_A_DATASET} `encoding = "cp1252"` (or "utf-16", or whichever it is).',
+            _first_undecodable_line(file),
+        ) from None
 
-    def __init__(self, file: DataFile) -> None:
-        self._file = file
-        self._encoding = file.encoding or "UTF-8"
-        # Bytes read since a reader last set this to 0, as it does after each row.
-        self.row_bytes = 0
-        self.line = 1
 
-    def __enter__(self) -> Self:
-        is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
-        encoding = "utf-8-sig" if is_utf8 else self._encoding
-        open_file: Callable[..., TextIO] = gzip.open if self._file.is_gzipped else open
-        # Bad bytes become surrogates, which `_count` finds along with their line.
-        self._stream = open_file(self._file.path, "rt", encoding=encoding, errors="surrogateescape")
-        return self
+def _open(file: DataFile, errors: str) -> TextIO:
+    encoding = codecs.lookup(file.encoding or "utf-8").name
+    if encoding == "utf-8":
+        encoding = "utf-8-sig"  # This codec drops a byte-order mark.
+    open_file: Callable[..., TextIO] = gzip.open if file.is_gzipped else open
+    return open_file(file.path, "rt", encoding=encoding, errors=errors)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._stream.close()
-        if isinstance(error, UnicodeError):
-            raise self._undecodable(self.line) from None
 
-    def read(self, size: int) -> str:
-        text = self._stream.read(size)
-        self._count(text)
-        self.line += text.count("\n")
-        return text
+def _first_undecodable_line(file: DataFile) -> int:
+    """Python decodes in blocks, so its error does not say in which line the bad bytes are.
 
-    def lines(self) -> Iterator[str]:
-        while line := self._stream.readline(MAX_ROW_BYTES + 1):
-            if not self.row_bytes:
-                start = self.line
-            self._count(line)
-            if self.row_bytes > MAX_ROW_BYTES:
-                raise self._file.too_large(start)
-            self.line += 1
-            yield line
-
-    def _count(self, text: str) -> None:
-        try:
-            self.row_bytes += len(text) if text.isascii() else len(text.encode())
-        except UnicodeEncodeError as error:
-            raise self._undecodable(self.line + text.count("\n", 0, error.start)) from None
-
-    def _undecodable(self, line: int) -> DeclarationError:
-        return self._file.error(
-            line,
-            f"the text is not {self._encoding}. Save the file as UTF-8, or "
-            f"""{option_hint('encoding = "cp1252"')} (or "utf-16", or whichever it is).""",
-        )
+    Here they are read as surrogates, and the first line that holds one cannot be encoded again.
+    """
+    number = 1
+    with suppress(UnicodeError), _open(file, errors="surrogateescape") as stream:
+        for line in stream:
+            line.encode()
+            number += 1
+    return number

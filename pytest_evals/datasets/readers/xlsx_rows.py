@@ -1,72 +1,84 @@
 """Excel workbooks, with each cell as the person who typed it would expect."""
 
+import zlib
 from collections.abc import Iterator
 from datetime import date, time, timedelta
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
-from zlib import error as ZlibError
 
-from pytest_evals.datasets.readers.file import DataFile, Row, option_hint
+import python_calamine as calamine
+
+from pytest_evals.datasets.readers.file import THROUGH_A_DATASET, DataFile, Row
 from pytest_evals.datasets.readers.header import filled, is_plain_header, names_an_input
 from pytest_evals.datasets.readers.table import Line, table_rows
-from pytest_evals.datasets.readers.xlsx_markup import Markup, Padding, SheetMarkup
+from pytest_evals.datasets.readers.xlsx_markup import SheetMarkup, WorkbookMarkup
 from pytest_evals.errors import suggestion
 from pytest_evals.limits import MAX_ROW_BYTES
 
 
 class _Sheet(NamedTuple):
+    #: The workbook, with this sheet as its `sheet` option, so that errors name the sheet.
     file: DataFile
     markup: SheetMarkup
-    # From cell A1 on.
-    grid: list[list[Any]]
-    merged: list[tuple[tuple[int, int], tuple[int, int]]]
+    #: The cells of each row, from A1 on.
+    grid: list[list[object]]
 
 
 def read(file: DataFile) -> Iterator[Row]:
-    calamine = file.library("python_calamine", "python-calamine")
     try:
         with ZipFile(file.path) as archive:
-            markup = Markup(file, archive)
+            markup = WorkbookMarkup(file, archive)
             with calamine.CalamineWorkbook.from_path(file.path) as book:
-                sheets = [_load(book, markup, file._replace(sheet=n)) for n in _names(book, file)]
-    except (BadZipFile, ZlibError, KeyError, ParseError, calamine.CalamineError) as error:
-        raise file.error(
-            None,
-            f"cannot be read as a workbook ({error}). Save it again as .xlsx, with no password.",
-        ) from None
-    if (sheet := _choose(sheets, file)) is not None:
-        yield from table_rows(sheet.file, _lines(sheet), is_text=False)
+                sheets = [_load(file, book, markup, name) for name in _sheet_names(file, book)]
+    except (BadZipFile, zlib.error, KeyError, ParseError, calamine.CalamineError) as error:
+        fix = "Save it again as .xlsx, with no password."
+        raise file.error(f"cannot be read as a workbook ({error}). {fix}") from None
+    if sheet := _choose(sheets, file):
+        yield from table_rows(sheet.file, _lines(sheet))
 
 
-def _names(book: Any, file: DataFile) -> list[str]:
+def _sheet_names(file: DataFile, book: calamine.CalamineWorkbook) -> list[str]:
+    """The sheet that was asked for, or else all that are visible."""
     if file.sheet is None:
+        wanted = (calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet)
         return [
-            sheet.name
-            for sheet in book.sheets_metadata
-            if sheet.visible == type(sheet.visible).Visible
-            and sheet.typ == type(sheet.typ).WorkSheet
+            sheet.name for sheet in book.sheets_metadata if (sheet.visible, sheet.typ) == wanted
         ]
     if file.sheet not in book.sheet_names:
-        raise file.error(None, f"no such sheet. {suggestion(file.sheet, book.sheet_names)}")
+        raise file.error(f"no such sheet. {suggestion(file.sheet, book.sheet_names)}")
     return [file.sheet]
 
 
-def _load(book: Any, markup: Markup, file: DataFile) -> _Sheet:
-    checked = markup.sheet(file)
-    sheet = book.get_sheet_by_name(file.sheet, load_merged_cells=True)
-    grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
-    return _Sheet(file, checked, grid, sheet.merged_cell_ranges)
+def _load(
+    file: DataFile, book: calamine.CalamineWorkbook, markup: WorkbookMarkup, name: str
+) -> _Sheet:
+    file = file._replace(sheet=name)
+    # The scan comes first, because it refuses a sheet that is too large to load.
+    scanned = markup.scan_sheet(file, name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    grid: list[list[Any]] = sheet.to_python(
+        skip_empty_area=False, preserve_errors=True, empty_as_none=True
+    )
+    for (row, column), (prefix, pattern) in scanned.padding.items():
+        if row <= len(grid) and column <= len(grid[row - 1]):
+            grid[row - 1][column - 1] = _padded(grid[row - 1][column - 1], prefix, pattern)
+    # A cell merged downwards belongs to each row that it spans, if that row has more in it.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for cells in grid[top + 1 : bottom + 1]:
+            if left < len(cells) and filled(cells):
+                cells[left] = grid[top][left]
+    return _Sheet(file, scanned, grid)
 
 
 def _choose(sheets: list[_Sheet], file: DataFile) -> _Sheet | None:
-    """The only sheet with a table."""
+    """The only sheet with a table, or None if all are empty."""
     used = [sheet for sheet in sheets if any(map(filled, sheet.grid))]
     tables = [sheet for sheet in used if not _is_notes(sheet)] or used
     if len(tables) > 1:
         names = ", ".join(repr(sheet.file.sheet) for sheet in tables)
-        hint = option_hint(f"sheet = {tables[0].file.sheet!r}")
-        raise file.error(None, f"several sheets hold a table: {names}. To choose one, {hint}.")
+        fix = f"To choose one, {THROUGH_A_DATASET} `sheet = {tables[0].file.sheet!r}`."
+        raise file.error(f"several sheets hold a table: {names}. {fix}")
     return tables[0] if tables else None
 
 
@@ -81,17 +93,11 @@ def _is_notes(sheet: _Sheet) -> bool:
 
 
 def _lines(sheet: _Sheet) -> Iterator[Line]:
-    file, markup, grid, merged = sheet
+    file, markup, grid = sheet
     if markup.uncalculated:
-        raise file.error(
-            markup.uncalculated[0] + 1,
-            f"the formula in column {markup.uncalculated[1] + 1} was never calculated. Open the "
-            "file in a spreadsheet program and save it.",
-        )
-    for (row, column), padding in markup.padding.items():
-        if row < len(grid) and column < len(grid[row]):
-            grid[row][column] = _padded(grid[row][column], padding)
-    _fill_merged(grid, merged)
+        row, column = markup.uncalculated
+        fix = "Open the file in a spreadsheet program and save it."
+        raise file.error(f"the formula in column {column} was never calculated. {fix}", row)
     for number, row_cells in enumerate(grid, 1):
         cells = [_cell(cell, file, number) for cell in row_cells]
         while cells and cells[-1] is None:
@@ -101,30 +107,17 @@ def _lines(sheet: _Sheet) -> Iterator[Line]:
         yield number, cells
 
 
-def _fill_merged(grid: list[list[Any]], merged: list[Any]) -> None:
-    """A cell merged downwards belongs to each row that it spans, if that row has more in it."""
-    spanned = [
-        (row, left, grid[top][left])
-        for (top, left), (bottom, _) in merged
-        for row in grid[top + 1 : bottom + 1]
-        if left < len(row) and filled(row)
-    ]
-    for row, column, value in spanned:
-        row[column] = value
-
-
-def _padded(value: Any, padding: Padding) -> Any:
-    """501 in the format 00000 is the text 00501."""
+def _padded(value: Any, prefix: str, pattern: str) -> object:
+    """A number as its format shows it: 501 in the pattern 00000 is the text 00501."""
     if type(value) not in (int, float) or value < 0 or value % 1:
         return value
-    prefix, pattern = padding
     digits = f"{int(value):0{pattern.count('0')}}"
     if len(digits) > pattern.count("0"):
         return prefix + digits
     return prefix + pattern.replace("0", "{}").format(*digits)
 
 
-def _cell(value: Any, file: DataFile, number: int) -> Any:
+def _cell(value: object, file: DataFile, row: int) -> object:
     if type(value) is str:
         return value.replace("\r\n", "\n")
     if type(value) is float:
@@ -135,6 +128,6 @@ def _cell(value: Any, file: DataFile, number: int) -> Any:
         return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded
     if isinstance(value, date | time | timedelta):
         return str(value)
-    if type(value).__name__ == "CellError":
-        raise file.error(number, f"a cell holds the error {value.value}. Correct or clear it.")
+    if isinstance(value, calamine.CellError):
+        raise file.error(f"a cell holds the error {value.value}. Correct or clear it.", row)
     return value

@@ -1,272 +1,247 @@
-"""YAML, built from the parser's events, so that no text is retyped and no alias is expanded."""
+"""YAML, in which `no`, `007` and dates stay text, and aliases cannot multiply without bound."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import Any, TextIO
 
-from pytest_evals.datasets.readers.file import DataFile, Row
-from pytest_evals.datasets.readers.text import Text
-from pytest_evals.datasets.readers.yaml_text import YamlText
+import msgspec
+import yaml
+
+from pytest_evals.datasets.readers.file import DataFile, Row, quoted
+from pytest_evals.datasets.readers.text import open_text
+from pytest_evals.datasets.readers.wrapped import name_of_rows
 from pytest_evals.limits import MAX_DEPTH, MAX_ROW_BYTES
-from pytest_evals.values.secrets import shortened
 
 _CORE = "tag:yaml.org,2002:"
+_TEXT_TAGS = ("!", f"{_CORE}str")
+_SCALAR_TAGS = (None, *_TEXT_TAGS, *(_CORE + kind for kind in ("int", "float", "bool", "null")))
+_COLLECTION_TAGS = (None, "!", f"{_CORE}map", f"{_CORE}seq")
 _WORDS = {
-    spelling: value
-    for word, value in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
-    for spelling in (word, word.title(), word.upper())
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "~", ""), None),
 }
-_is_json_number = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?").fullmatch
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_SPACE_BEFORE_HASH_WORD = re.compile(r"(?<![ \t])[ \t]++#[^\s#]")
+# A row lies at most this many levels down: in a list, in a mapping.
+_ROW_LEVEL = 2
 # Aliases may make the rows this many times as large as their file.
 _GROWTH = 1000
 
 
-class _Spelt(NamedTuple):
-    """A number such as 1.10, which does not read back as it was written.
+class _Node(msgspec.Struct, gc=False):
+    """A value of the file. Every alias of it shares its content, so none is ever written out.
 
-    As a field it may be a version, an id or an answer to match letter for letter, so it is a
-    number only in a mapping inside a row. An alias can put it in either place.
+    A number such as 1.10 does not read back as it was written. As a row's field it may be a
+    version, an id or an answer to match letter for letter, so it is a number only in a mapping
+    inside a row. An alias can put it in either place, so a node holds both readings.
     """
 
-    text: str
-    number: float
-
-    def __repr__(self) -> str:
-        return repr(self.text)
-
-
-class _Node(NamedTuple):
-    value: Any
+    #: The value as a row's field, or as an item of a list that is one.
+    as_field: Any
+    #: The value anywhere in a mapping inside a row.
+    as_nested: Any
     line: int
-    # Bytes and levels, were every alias written out.
+    #: The bytes and levels that it would have if its aliases were written out.
     size: int
-    depth: int
-    # Kept only for what may be a list of rows, or hold one.
-    children: Sequence["_Node"] = ()
-
-
-class _Open:
-    """A list or mapping whose end is still to come."""
-
-    def __init__(self, anchor: str | None, line: int, *, is_mapping: bool, is_inline: bool) -> None:
-        self.anchor = anchor
-        self.is_inline = is_inline
-        self.line = line
-        self.is_mapping = is_mapping
-        self.size = 2
-        self.depth = 1
-        # A mapping's keys and values alternate.
-        self.values: list[Any] = []
-        self.children: list[_Node] = []
-        self.keys: set[str] = set()
-
-    def wants_key(self) -> bool:
-        return self.is_mapping and len(self.values) % 2 == 0
+    depth: int = 0
+    #: The nodes inside it, if it is a list or a mapping.
+    items: "list[_Node] | None" = None
+    fields: "dict[str, _Node] | None" = None
 
 
 def read(file: DataFile) -> Iterator[Row]:
-    built = _build(file)
-    documents = [node for node in built.documents if node.value is not None]
-    settled: dict[tuple[int, bool], Any] = {}
-    room = MAX_ROW_BYTES + _GROWTH * built.text.length
-    for node in _row_nodes(documents, file):
-        if not isinstance(node.value, dict):
-            raise file.not_a_row(node.line, node.value if node.size < 1000 else [...])
+    with open_text(file) as stream:
+        loader = _Loader(file, stream)
+        documents = loader.documents()
+    room = MAX_ROW_BYTES + _GROWTH * loader.characters_read
+    for node in _row_nodes(file, documents):
+        if node.fields is None:
+            raise file.not_a_row(node.as_field if node.size < 1000 else [...], node.line)
         if node.size > MAX_ROW_BYTES:
             raise file.too_large(node.line)
         if node.depth > MAX_DEPTH:
             raise file.too_deep(node.line)
-        if (room := room - node.size) < 0:
+        room -= node.size
+        if room < 0:
             raise file.error(
-                node.line,
                 f"aliases make the rows over {_GROWTH:,} times as large as the file. Keep what "
                 "they share in a file of its own, and put its path in the rows.",
+                node.line,
             )
-        if built.has_spelt:
-            yield {name: _settle(value, False, settled) for name, value in node.value.items()}
-        else:
-            yield dict(node.value)
+        yield {name: field.as_field for name, field in node.fields.items()}
 
 
-def _settle(value: Any, in_mapping: bool, settled: dict[tuple[int, bool], Any]) -> Any:
-    """The value with no `_Spelt` left in it. What aliases share stays shared."""
-    if isinstance(value, _Spelt):
-        return value.number if in_mapping else value.text
-    if not isinstance(value, dict | list):
-        return value
-    if (key := (id(value), in_mapping)) not in settled:
-        if isinstance(value, dict):
-            settled[key] = {name: _settle(part, True, settled) for name, part in value.items()}
-        else:
-            settled[key] = [_settle(part, in_mapping, settled) for part in value]
-    return settled[key]
-
-
-def _row_nodes(documents: list[_Node], file: DataFile) -> Iterator[_Node]:
+def _row_nodes(file: DataFile, documents: list[_Node]) -> Iterator[_Node]:
     for node in documents:
-        if len(documents) == 1 and isinstance(node.value, dict):
-            rows = node.value[file.list_name(node.value)]
-            node = next((child for child in node.children if child.value is rows), node)
-        if isinstance(node.value, list):
-            yield from (child for child in node.children if child.value is not None)
-        else:
+        if len(documents) == 1 and node.fields is not None:
+            node = node.fields[name_of_rows(file, node.as_nested)]
+        if node.items is None:
             yield node
-
-
-def _build(file: DataFile) -> "_Builder":
-    yaml = file.library("yaml", "PyYAML")
-    with Text(file) as text:
-        source = YamlText(file, text)
-        builder = _Builder(file, source)
-        try:
-            for event in yaml.parse(source, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-                builder.add(event)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            line = mark.line + 1 if mark else builder.line
-            problem = getattr(error, "problem", None) or error.reason
-            # Newer parsers have a limit of their own, and read far enough ahead to meet it first.
-            if "nesting depth" in problem:
-                raise file.too_deep(line) from None
-            raise file.error(
-                line,
-                f"this is not valid YAML ({problem}). "
-                "Use plain spaces, not tabs or no-break ones, and quote text that holds ': '.",
-            ) from None
-    return builder
-
-
-def _mapping(keys_and_values: list[Any]) -> Row:
-    own: Row = {}
-    merged: Row = {}
-    for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
-        parts = value if isinstance(value, list) else [value]
-        if key == "<<" and all(isinstance(part, dict) for part in parts):
-            for part in reversed(parts):
-                merged |= part
         else:
-            own[key] = value
-    return merged | own if merged else own
+            yield from (item for item in node.items if item.as_field is not None)
 
 
-class _Builder:
-    def __init__(self, file: DataFile, text: YamlText) -> None:
-        self.documents: list[_Node] = []
-        self.line = 1
-        self.has_spelt = False
+class _Loader:
+    """Builds a file's nodes from PyYAML's events, by recursive descent.
+
+    PyYAML's own loaders cannot type a number by where it stands, accept repeated keys, and read a
+    value whole before its size can be checked. The parser pulls its text through `read`, which is
+    where a row that is too large is stopped.
+    """
+
+    def __init__(self, file: DataFile, stream: TextIO) -> None:
         self._file = file
-        self.text = text
-        self._open: list[_Open] = []
+        self._stream = stream
+        self._events = yaml.parse(self, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, _Node] = {}
+        self.characters_read = 0
+        self._lines_read = 0
+        # Where the latest row, or field of a row, began: its line, and `characters_read` then.
+        self._row_line = 1
+        self._row_start = 0
+        # The position of the space before each word such as #12, which events say nothing of.
+        self._hash_words: set[int] = set()
 
-    def add(self, event: Any) -> None:
-        kind = type(event).__name__
-        self.line = event.start_mark.line + 1
-        if self._is_between_rows():
-            self.text.begin_row(self.line)
-        if kind == "ScalarEvent":
-            size = len(event.value.encode(errors="replace")) + 1
-            self._place(_Node(self._scalar(event), self.line, size, 0), event.anchor)
-        elif kind == "AliasEvent":
-            self._place(self._aliased(event.anchor), None)
-        elif kind in ("MappingStartEvent", "SequenceStartEvent"):
-            self._start(event, is_mapping=kind == "MappingStartEvent")
-        elif kind in ("MappingEndEvent", "SequenceEndEvent"):
-            self._end(self._open.pop())
+    def read(self, size: int = -1) -> str:
+        """The next piece of text. It runs on to a line's end, so that it splits no ` #12`."""
+        if self.characters_read - self._row_start > MAX_ROW_BYTES:
+            raise self._file.too_large(self._row_line)
+        piece = self._stream.read(size) + self._stream.readline(1024 * 1024)
+        if control := _CONTROL_CHARACTER.search(piece):
+            raise self._file.error(
+                f"YAML cannot hold this control character. Write it as {ascii(control[0])[1:-1]}, "
+                "in double quotes.",
+                self._lines_read + piece.count("\n", 0, control.start()) + 1,
+            )
+        if "#" in piece:
+            for space in _SPACE_BEFORE_HASH_WORD.finditer(piece):
+                self._hash_words.add(self.characters_read + space.start())
+        self.characters_read += len(piece)
+        self._lines_read += piece.count("\n")
+        return piece
 
-    def _is_between_rows(self) -> bool:
-        return len(self._open) < 2 or (
-            len(self._open) == 2 and self._open[0].is_mapping and not self._open[1].is_mapping
-        )
+    def documents(self) -> list[_Node]:
+        """The top node of each document that is not empty."""
+        try:
+            nodes = [self._node(e, 0) for e in self._events if isinstance(e, yaml.NodeEvent)]
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            # Newer parsers have a limit of their own, and read far enough ahead to meet it first.
+            if line and "nesting depth" in str(error.problem):
+                raise self._file.too_deep(line) from None
+            raise self._file.error(
+                f"this is not valid YAML ({error.problem}). "
+                "Use plain spaces, not tabs or no-break ones, and quote text that holds ': '.",
+                line,
+            ) from None
+        return [node for node in nodes if node.as_field is not None]
 
-    def _start(self, event: Any, *, is_mapping: bool) -> None:
-        self._check_tag(event.tag, "map", "seq")
-        # A row may lie two levels down, in a list in a mapping.
-        if len(self._open) >= MAX_DEPTH + 2:
-            raise self._file.too_deep(self.text.row_line)
+    def _node(self, event: Any, level: int, *, is_name: bool = False) -> _Node:
+        """The node that starts with this event, `level` collections down in its document."""
+        line = event.start_mark.line + 1
+        if level <= _ROW_LEVEL:
+            self._row_line, self._row_start = line, self.characters_read
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), line)
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        if event.tag not in (_SCALAR_TAGS if is_scalar else _COLLECTION_TAGS):
+            problem = f"the tag {quoted(event.tag)} is not read. Remove it, or quote the text."
+            raise self._file.error(problem, line)
+        # An alias inside this node must not find an earlier node with the same anchor.
         self._anchors.pop(event.anchor, None)
-        self._open.append(
-            _Open(event.anchor, self.line, is_mapping=is_mapping, is_inline=event.flow_style)
-        )
+        if is_scalar:
+            node = self._scalar(event, line, is_name)
+        elif level >= _ROW_LEVEL + MAX_DEPTH:
+            raise self._file.too_deep(self._row_line)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = self._list(line, level)
+        else:
+            node = self._mapping(line, level, bool(event.flow_style))
+        if level >= _ROW_LEVEL and node.size > MAX_ROW_BYTES:
+            raise self._file.too_large(self._row_line)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
 
-    def _end(self, ended: _Open) -> None:
-        value = _mapping(ended.values) if ended.is_mapping else ended.values
-        self._place(_Node(value, ended.line, ended.size, ended.depth, ended.children), ended.anchor)
-
-    def _place(self, node: _Node, anchor: str | None) -> None:
-        if anchor:
-            self._anchors[anchor] = node
-        if not self._open:
-            self.documents.append(node)
-            return
-        parent = self._open[-1]
-        if parent.wants_key():
-            self._add_key(parent, node)
-        parent.values.append(node.value)
-        parent.size += node.size
-        parent.depth = max(parent.depth, node.depth + 1)
-        if self._is_between_rows():
-            parent.children.append(node)
-        elif parent.size > MAX_ROW_BYTES:
-            raise self._file.too_large(self.text.row_line)
-
-    def _add_key(self, parent: _Open, key: _Node) -> None:
-        if not isinstance(key.value, str):
-            raise self._file.error(
-                key.line, "a field's name is not text. Put quotes around text such as {{x}}."
-            )
-        if key.value in parent.keys:
-            raise self._file.repeated(key.line, key.value)
-        if key.value != "<<":
-            parent.keys.add(key.value)
-
-    def _aliased(self, anchor: str) -> _Node:
+    def _alias(self, anchor: str, line: int) -> _Node:
         if anchor not in self._anchors:
-            raise self._file.error(
-                self.line,
-                f"*{anchor} is not an alias of any finished value above it. If it is text, put "
-                "it in quotes.",
-            )
-        return self._anchors[anchor]._replace(line=self.line)
+            problem = f"*{anchor} is not an alias of any finished value above it."
+            raise self._file.error(f"{problem} If it is text, put it in quotes.", line)
+        return msgspec.structs.replace(self._anchors[anchor], line=line)
 
-    def _scalar(self, event: Any) -> Any:
+    def _scalar(self, event: Any, line: int, is_name: bool) -> _Node:
         text: str = event.value
-        self._check_tag(event.tag, "str", "int", "float", "bool", "null")
-        is_key = self._open and self._open[-1].wants_key()
-        if is_key or event.tag in ("!", f"{_CORE}str") or (event.style and not event.tag):
-            return text
-        if not text:
-            self._check_whole(event)
-        if text in _WORDS:
-            return _WORDS[text]
-        if not _is_json_number(text):
-            self._check_whole(event)
-            return text
-        number = int(text) if text.lstrip("-").isdecimal() else float(text)
-        if str(number) == text or event.tag:
-            return number
-        self.has_spelt = True
-        return _Spelt(text, number)
-
-    def _check_whole(self, event: Any) -> None:
-        """Refuse text without quotes that YAML has most likely cut short."""
-        if event.end_mark.index in self.text.hash_words:
+        size = len(text.encode(errors="replace")) + 1
+        if is_name or event.tag in _TEXT_TAGS or (event.style and not event.tag):
+            return _Node(text, text, line, size)
+        if _JSON_NUMBER.fullmatch(text):
+            number = int(text) if text.lstrip("-").isdecimal() else float(text)
+            reads_back = event.tag or str(number) == text
+            return _Node(number if reads_back else text, number, line, size)
+        is_complete = text and text in _WORDS
+        if event.end_mark.index in self._hash_words and not is_complete:
             raise self._file.error(
-                event.end_mark.line + 1,
                 "YAML takes the # here for the start of a comment. Put quotes around the text "
                 "or, if it is a comment, a space after the #.",
+                event.end_mark.line + 1,
             )
-        parent = self._open[-1] if self._open else None
-        if not event.value and parent and parent.is_mapping and parent.is_inline:
-            raise self._file.error(
-                self.line,
-                f"the field {shortened(repr(parent.values[-1]), 60)} has no value. Put quotes "
-                "around text that holds a comma or braces, or write null.",
-            )
+        value = _WORDS.get(text, text)
+        return _Node(value, value, line, size)
 
-    def _check_tag(self, tag: str | None, *known: str) -> None:
-        if tag and tag != "!" and tag.removeprefix(_CORE) not in known:
-            raise self._file.error(
-                self.line,
-                f"the tag {shortened(repr(tag), 60)} is not read. Remove it, or quote the text.",
-            )
+    def _list(self, line: int, level: int) -> _Node:
+        items = [self._node(event, level + 1) for event in takewhile(_is_inside, self._events)]
+        as_field = [item.as_field for item in items]
+        as_nested = [item.as_nested for item in items]
+        return _Node(as_field, as_nested, line, *_size_and_depth(items), items=items)
+
+    def _mapping(self, line: int, level: int, is_inline: bool) -> _Node:
+        own: dict[str, _Node] = {}
+        merged: dict[str, _Node] = {}
+        parts: list[_Node] = []
+        for name_event in takewhile(_is_inside, self._events):
+            key = self._node(name_event, level + 1, is_name=True)
+            name = key.as_field
+            if not isinstance(name, str):
+                problem = "a field's name is not text. Put quotes around text such as {{x}}."
+                raise self._file.error(problem, key.line)
+            if name in own:
+                raise self._file.repeated(name, key.line)
+            event = next(self._events)
+            value = self._node(event, level + 1)
+            # YAML reads {answer: 1,250} as an answer of 1, and a field called 250 with no value.
+            if is_inline and value.as_field is None and getattr(event, "value", None) == "":
+                fix = "Put quotes around text that holds a comma or braces, or write null."
+                raise self._file.error(f"the field {quoted(name)} has no value. {fix}", value.line)
+            parts += (key, value)
+            if name == "<<" and (fields := _fields_to_merge(value)) is not None:
+                merged |= fields
+            else:
+                own[name] = value
+        fields = merged | own
+        mapping = {name: field.as_nested for name, field in fields.items()}
+        return _Node(mapping, mapping, line, *_size_and_depth(parts), fields=fields)
+
+
+def _is_inside(event: yaml.Event) -> bool:
+    return not isinstance(event, yaml.CollectionEndEvent)
+
+
+def _size_and_depth(parts: Sequence[_Node]) -> tuple[int, int]:
+    size = 2 + sum(part.size for part in parts)
+    depth = 1 + max((part.depth for part in parts), default=0)
+    return size, depth
+
+
+def _fields_to_merge(node: _Node) -> dict[str, _Node] | None:
+    """The fields of a mapping, or of a list of them in which the first wins. Otherwise None."""
+    if node.items is None:
+        return node.fields
+    merged: dict[str, _Node] = {}
+    for item in reversed(node.items):
+        if item.fields is None:
+            return None
+        merged |= item.fields
+    return merged
