@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_evals.datasets.field_hints import missing_field_hint
-from pytest_evals.values.fields import walk
+from pytest_evals.values.fields import MISSING, value_at
 
 
 class _ColumnFirst:
@@ -26,7 +26,7 @@ class Case(Mapping[str, Any]):
     A column called `items`, `keys`, `values` or `get` hides the method of that name.
     """
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # Type checkers go on seeing the methods of Mapping.
         get = _ColumnFirst()
         items = _ColumnFirst()
         keys = _ColumnFirst()
@@ -39,8 +39,8 @@ class Case(Mapping[str, Any]):
         row = self.__dict__
         if name in row:
             return row[name]
-        if isinstance(name, str) and (reached := walk(row, name)).found:
-            return reached.value
+        if isinstance(name, str) and (value := value_at(row, name)) is not MISSING:
+            return value
         error = _MissingField(name)
         error.row = row
         raise error
@@ -51,11 +51,12 @@ class Case(Mapping[str, Any]):
         except KeyError as error:
             raise AttributeError(str(error)) from None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise _read_only(name)
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise AttributeError(
+            f"A case is read-only, so {name!r} cannot be changed. Use a copy: `dict(vars(case))`."
+        )
 
-    def __delattr__(self, name: str) -> None:
-        raise _read_only(name)
+    __delattr__ = __setattr__
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.__dict__)
@@ -66,7 +67,7 @@ class Case(Mapping[str, Any]):
     def __eq__(self, other: object) -> bool:
         return self.__dict__ == (other.__dict__ if isinstance(other, Case) else other)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Case, (dict(self.__dict__),)
 
     def __repr__(self) -> str:
@@ -74,7 +75,7 @@ class Case(Mapping[str, Any]):
 
 
 class _MissingField(KeyError):
-    """Words its message on demand, as `in` and `get` never show it."""
+    """Builds its message only when it is shown. The hint is slow, and `in` and `get` need none."""
 
     # The row is not among the arguments, which a repr of the error would print.
     row: dict[str, Any]
@@ -82,9 +83,3 @@ class _MissingField(KeyError):
     def __str__(self) -> str:
         (name,) = self.args
         return f"This case has no field {name!r}. {missing_field_hint(self.row, str(name))}"
-
-
-def _read_only(name: str) -> AttributeError:
-    return AttributeError(
-        f"A case is read-only, so {name!r} cannot be changed. Use a copy: `dict(vars(case))`."
-    )

@@ -20,7 +20,7 @@ def _is_text_encoding(value: Any) -> bool:
     return True
 
 
-def _are_column_names(value: Any) -> bool:
+def _are_column_names(value: object) -> bool:
     if not isinstance(value, list | tuple) or not value:
         return False
     if not all(isinstance(name, str) and name.strip() for name in value):
@@ -42,8 +42,10 @@ _READER_OPTIONS = {
 
 
 class _Objects:
+    """Gives each subclass of Dataset a query of its own."""
+
     def __get__(self, instance: object, owner: "type[Dataset]") -> Query:
-        return Query(_Declared(owner))
+        return Query(_MetaSource(owner))
 
 
 class Dataset:
@@ -57,13 +59,13 @@ class Dataset:
     objects = _Objects()
     _folder: ClassVar[Path | None] = None
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    def __init_subclass__(cls, **keywords: object) -> None:
         super().__init_subclass__(**keywords)
         file = declaring_file(cls)
         cls._folder = file.parent if file else None
 
 
-class _Declared(RowSource):
+class _MetaSource(RowSource):
     """The rows that a Dataset's `Meta` stands for."""
 
     def __init__(self, dataset: type[Dataset]) -> None:
@@ -73,11 +75,11 @@ class _Declared(RowSource):
         return self._dataset.__name__
 
     def _path(self) -> Path | None:
-        options, folder = self._inherited()
+        options, folder = self._options_and_folder()
         return source_path(options.get("source"), folder)
 
     def _rows(self) -> Iterator[Row]:
-        options, folder = self._inherited()
+        options, folder = self._options_and_folder()
         source = options.pop("source", None)
         for name, value in options.items():
             self._check_option(name, value)
@@ -97,8 +99,9 @@ class _Declared(RowSource):
             )
         return iter_rows(source, folder, **options)
 
-    def _inherited(self) -> tuple[dict[str, Any], Path]:
+    def _options_and_folder(self) -> tuple[dict[str, Any], Path]:
         """Every ancestor's options, and the folder of the one that named the source."""
+        # Each Meta, with the folder of the first class that uses it. Later ones override earlier.
         metas: dict[type, Path | None] = {}
         for owner in reversed(self._dataset.__mro__):
             for meta in reversed(getattr(vars(owner).get("Meta"), "__mro__", ())):

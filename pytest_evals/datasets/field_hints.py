@@ -14,14 +14,11 @@ _MOST_STEPS = 6
 _MOST_OFFERED = 3
 
 
-def missing_field_hint(root: Any, path: str) -> str:
+def missing_field_hint(root: object, path: str) -> str:
     """Sentences that name the step of the path that failed, and the path that was likely meant."""
     stopped = walk(root, path)
-    paths = dict(islice(_paths(root), _MOST_PATHS))
-    offer = _same_name_elsewhere(path, list(paths)) or _nearest(path, stopped, paths)
-    if not stopped.keys:
-        return offer
-    return f"{_failed_step(stopped)} {offer}"
+    offer = _offer(path, stopped, dict(islice(_paths(root), _MOST_PATHS)))
+    return f"{_failed_step(stopped)} {offer}" if stopped.keys else offer
 
 
 def _failed_step(stopped: Walk) -> str:
@@ -38,19 +35,13 @@ def _failed_step(stopped: Walk) -> str:
     return f"{place} is {kind}, so it has no field {step!r}."
 
 
-def _same_name_elsewhere(wanted: str, paths: list[str]) -> str | None:
-    """Offers `vars.question` for `question`, and `turns.0.text` for `turns.text`."""
+def _offer(wanted: str, stopped: Walk, paths: dict[str, bool]) -> str:
+    # The same name elsewhere comes first: `vars.question` for `question`.
     name = _last_name(wanted)
-    if name.lstrip("-").isdecimal():
-        return None
     alike = [path for path in paths if fold_name(_last_name(path)) == fold_name(name)]
-    if not alike:
-        return None
-    return f"Did you mean {' or '.join(map(repr, alike[:_MOST_OFFERED]))}?"
-
-
-def _nearest(wanted: str, stopped: Walk, paths: dict[str, bool]) -> str:
-    """Offers no mapping, as the user most likely wants one of the fields inside it."""
+    if alike and not name.lstrip("-").isdecimal():
+        return f"Did you mean {' or '.join(map(repr, alike[:_MOST_OFFERED]))}?"
+    # No mapping is offered, as the user most likely wants one of the fields inside it.
     choices = [path for path, has_fields in paths.items() if not has_fields]
     start = "".join(f"{key}." for key in stopped.keys)
     inside = [path for path in choices if path.startswith(start)]
@@ -61,7 +52,7 @@ def _last_name(path: str) -> str:
     return path.rpartition(".")[2]
 
 
-def _paths(root: Any) -> Iterator[tuple[str, bool]]:
+def _paths(root: object) -> Iterator[tuple[str, bool]]:
     """Each path into the value, shortest first, and whether it leads to named fields."""
     queue = deque([("", _parts(root), 1)])
     while queue:
@@ -73,7 +64,7 @@ def _paths(root: Any) -> Iterator[tuple[str, bool]]:
                 queue.append((f"{start}{key}.", inner, steps + 1))
 
 
-def _parts(value: Any) -> dict[Any, Any]:
+def _parts(value: Any) -> dict[object, object]:
     """A value's fields. A list's first item stands for all of them."""
     if (fields := fields_of(value)) is not None:
         return {key: fields[key] for key in islice(fields, _MOST_PATHS)}

@@ -13,7 +13,7 @@ from pytest_evals.datasets.field_hints import missing_field_hint
 from pytest_evals.datasets.readers.file import Row, misread_header_hint
 from pytest_evals.datasets.readers.frames import plain_value
 from pytest_evals.errors import DeclarationError
-from pytest_evals.values.fields import find_field, walk
+from pytest_evals.values.fields import has_path, value_at
 from pytest_evals.values.secrets import shortened
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
@@ -25,19 +25,25 @@ _LONGEST_LABEL = 60
 
 
 class Lookup:
-    """One keyword of `filter` or `exclude`."""
+    """One keyword of `filter` or `exclude`, such as `level__gt=9`.
+
+    A table's cells are text, so text that meets a number, a bool, a date or None is read as one.
+    Two texts are compared as text, unless they are being put in order. An absent field is None.
+    """
 
     def __init__(self, key: str, wanted: Any) -> None:
-        field, _, name = key.rpartition("__")
-        self.field, self._operator = (field, name) if field and name in _OPERATORS else (key, "")
         self._key = key
+        self.field, _, self._operator = key.rpartition("__")
+        if not self.field or self._operator not in _OPERATORS:
+            self.field, self._operator = key, ""
+        # A query may be read many times, and an iterator only once.
         self._wanted = list(wanted) if isinstance(wanted, Iterator) else _comparable(wanted)
 
     def __str__(self) -> str:
         return f"{self._key}={describe(self._wanted)}"
 
     def check(self) -> None:
-        """Call before `matches`. Apart from `__init__`, so that an import never fails."""
+        """Call this before `matches`. It is not in `__init__`, so that no import fails on it."""
         wanted = self._wanted
         if self._operator == "in":
             if isinstance(wanted, str) or not isinstance(wanted, Iterable):
@@ -47,7 +53,7 @@ class Lookup:
             raise DeclarationError(f"{self} has nothing to compare with. Use {self.field}=None.")
 
     def matches(self, row: Row) -> bool:
-        cell = _comparable(self._cell(row))
+        cell = _comparable(value_at(row, self.field, None))
         if not self._operator:
             return _equal(cell, self._wanted)
         if self._operator == "in":
@@ -56,22 +62,12 @@ class Lookup:
             return False
         return self._contains(cell) if self._operator == "contains" else self._in_order(cell)
 
-    def _cell(self, row: Row) -> Any:
-        """The row's value in this lookup's field. An absent one is None."""
-        if self.field in row:
-            return row[self.field]
-        # Most fields are columns, which are found sooner without a walk.
-        if (column := find_field(row, self.field)) is not None:
-            return row[column]
-        reached = walk(row, self.field)
-        return reached.value if reached.found else None
-
-    def _contains(self, cell: Any) -> bool:
+    def _contains(self, cell: object) -> bool:
         if isinstance(cell, Collection) and not isinstance(cell, str):
             return any(_equal(_comparable(item), self._wanted) for item in cell)
         return str(self._wanted) in str(cell)
 
-    def _in_order(self, cell: Any) -> bool:
+    def _in_order(self, cell: object) -> bool:
         wanted = self._wanted
         if isinstance(cell, str) and cell.strip().casefold() in _NO_VALUE:
             return False
@@ -91,12 +87,15 @@ class Lookup:
 
 
 class _Choices:
-    """The values of an `__in` lookup. A long list of ids costs no more a row than a short one."""
+    """The values of an `__in` lookup. `holds` agrees with `_equal` on each of them.
 
-    def __init__(self, values: Iterable[Any]) -> None:
+    Texts and integers are kept in sets, so that a long list of ids is as quick as a short one.
+    """
+
+    def __init__(self, values: Iterable[object]) -> None:
         self._texts: set[str] = set()
         self._integers: set[int] = set()
-        self._others: list[Any] = []
+        self._others: list[object] = []
         for value in map(_comparable, values):
             if isinstance(value, str):
                 self._texts.add(value.strip())
@@ -104,10 +103,11 @@ class _Choices:
                 self._integers.add(value)
             else:
                 self._others.append(value)
+        # A cell that is a number equals the texts that spell it too.
         self._numbers = self._integers | {_read_as(text, 0) for text in self._texts}
 
-    def holds(self, cell: Any) -> bool:
-        rest: Iterable[Any] = self._others
+    def holds(self, cell: object) -> bool:
+        rest: Iterable[object] = self._others
         if isinstance(cell, str):
             if cell.strip() in self._texts or _read_as(cell, 0) in self._integers:
                 return True
@@ -127,17 +127,17 @@ def unknown_field(dataset: str, field: str, rows: list[Row]) -> DeclarationError
         example |= {name: value for name, value in row.items() if example.get(name) is None}
     missing = f"{dataset} has no field {field!r}."
     dotted = field.replace("__", ".")
-    if walk(example, dotted).found:
+    if has_path(example, dotted):
         return DeclarationError(f"{missing} Write a path with dots, as in **{{{dotted!r}: ...}}.")
     start, _, end = field.rpartition("__")
-    if start and walk(example, start).found:
+    if start and has_path(example, start):
         known = ", ".join(f"__{name}" for name in _OPERATORS)
         return DeclarationError(f"{dataset}: there is no lookup __{end}. Choose from: {known}.")
     hints = missing_field_hint(example, field) + misread_header_hint(example)
     return DeclarationError(f"{missing} {hints}")
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """A value as short text that is the same in every process."""
     value = _comparable(value)
     if isinstance(value, Set | list):
@@ -150,7 +150,8 @@ def describe(value: Any) -> str:
     return shortened(text, _LONGEST_LABEL)
 
 
-def _comparable(value: Any) -> Any:
+def _comparable(value: object) -> Any:
+    """One form for values that mean the same, such as an enum member and its value."""
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, str):
@@ -164,32 +165,33 @@ def _comparable(value: Any) -> Any:
     return value
 
 
-def _equal(cell: Any, wanted: Any) -> bool:
+def _equal(cell: object, wanted: object) -> bool:
     if isinstance(cell, str) and isinstance(wanted, str):
         return cell.strip() == wanted.strip()
     cell, wanted = _aligned(cell, wanted)
     return bool(cell == wanted)
 
 
-def _aligned(cell: Any, wanted: Any) -> tuple[Any, Any]:
+def _aligned(cell: object, wanted: object) -> tuple[Any, Any]:
+    """The two as values of one kind, as far as that is possible."""
     if isinstance(cell, str):
         cell = _read_as(cell, wanted)
     elif isinstance(wanted, str):
         wanted = _read_as(wanted, cell)
     cell, wanted = _moment(cell), _moment(wanted)
     if isinstance(cell, datetime) and isinstance(wanted, datetime):
-        # One without a time zone is in the other's.
+        # A time without a zone is taken to be in the other's.
         zone = cell.tzinfo or wanted.tzinfo
         return cell.replace(tzinfo=zone), wanted.replace(tzinfo=wanted.tzinfo or zone)
     return cell, wanted
 
 
-def _moment(value: Any) -> Any:
+def _moment(value: object) -> object:
     return datetime.combine(value, time()) if type(value) is date else value
 
 
-def _read_as(text: str, other: Any) -> Any:
-    """The text as a value of the other's kind, or unchanged if it is none."""
+def _read_as(text: str, other: object) -> object:
+    """The text as a value of the other's kind, or unchanged if it cannot be read as one."""
     bare = text.strip()
     try:
         if other is None:

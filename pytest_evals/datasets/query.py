@@ -1,5 +1,7 @@
 """Chained queries over a dataset's rows."""
 
+import heapq
+import random
 from collections.abc import Callable, Iterator
 from itertools import islice
 from operator import index
@@ -12,17 +14,24 @@ from pytest_evals.datasets.readers.file import Row
 from pytest_evals.datasets.sources import RowSource
 from pytest_evals.errors import DeclarationError
 from pytest_evals.limits import MAX_CASES
-from pytest_evals.values.fields import walk
+from pytest_evals.values.fields import has_path
 
 
 class _Step(NamedTuple):
+    #: The step as it was written, such as `.filter(level=3)`.
     label: str
     apply: Callable[[Iterator[Row]], Iterator[Row]]
+    #: The fields that it looks at.
     fields: tuple[str, ...] = ()
 
 
 class Query(RowSource):
-    """Some of a dataset's cases. Each method gives a new query, and only iterating reads."""
+    """Some of a dataset's cases.
+
+    A query is a source and a chain of steps, each of which turns a stream of rows into another.
+    Each method gives a new query with one more step. Nothing is read or checked until the query is
+    iterated, and the source is read afresh each time.
+    """
 
     def __init__(self, source: RowSource, steps: tuple[_Step, ...] = ()) -> None:
         self._source = source
@@ -94,23 +103,25 @@ class Query(RowSource):
         def select(rows: Iterator[Row]) -> Iterator[Row]:
             for lookup in lookups:
                 lookup.check()
-            dropped = 0
+            dropped_in_a_row = 0
             for row in rows:
                 if all(lookup.matches(row) for lookup in lookups) == (method == "filter"):
-                    dropped = 0
+                    dropped_in_a_row = 0
                     yield row
-                elif (dropped := dropped + 1) == MAX_CASES + 1:
-                    self._refuse_if_endless()
+                else:
+                    dropped_in_a_row += 1
+                    if dropped_in_a_row == MAX_CASES + 1:
+                        self._refuse_if_endless()
 
         label = f".{method}({', '.join(map(str, lookups))})"
         return self._then(_Step(label, select, tuple(lookup.field for lookup in lookups)))
 
     def _with_fields(self, rows: Iterator[Row], fields: list[str]) -> Iterator[Row]:
-        """Holds rows back until each field was seen, so that a cap cannot hide a misspelling."""
+        """Hold rows back until each field was seen, so that a cap cannot hide a misspelling."""
         held = []
         for row in rows:
             held.append(row)
-            fields = [field for field in fields if not walk(row, field).found]
+            fields = [field for field in fields if not has_path(row, field)]
             if not fields or len(held) > MAX_CASES:
                 break
         if fields and held:
@@ -119,9 +130,6 @@ class Query(RowSource):
         yield from rows
 
     def _sample(self, rows: Iterator[Row], n: int, seed: int) -> Iterator[Row]:
-        import heapq
-        import random
-
         if type(n) is not int or n < 0 or type(seed) is not int:
             raise DeclarationError(
                 f"{self._source._name()}: sample() takes a count of 0 or more and a whole number "
@@ -142,13 +150,14 @@ class Query(RowSource):
         return islice(rows, key.start, key.stop, key.step)
 
     def _to_the_end(self, rows: Iterator[Row]) -> Iterator[Row]:
-        yield from islice(rows, MAX_CASES)
-        for row in islice(rows, 1):
-            self._refuse_if_endless()
+        """The same rows, for a caller that would never stop reading an endless source."""
+        for count, row in enumerate(rows):
+            if count == MAX_CASES:
+                self._refuse_if_endless()
             yield row
-        yield from rows
 
     def _refuse_if_endless(self) -> None:
+        """Only a file is sure to end."""
         if self._path() is None:
             raise DeclarationError(
                 f"{self._name()} read over {MAX_CASES:,} rows without coming to an end. "

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,10 @@ from pytest_evals.values.fields import fields_of
 
 
 class RowSource(ABC):
-    """A source that knows its own rows, name and file, as a `Dataset`'s query does."""
+    """A source that knows its own rows, name and file, as a `Dataset`'s query does.
+
+    Its methods start with an underscore because users see a query's other methods.
+    """
 
     @abstractmethod
     def _rows(self) -> Iterator[Row]: ...
@@ -49,10 +52,10 @@ def iter_rows(source: Any, base_dir: Path, **reader_options: Any) -> Iterator[Ro
     elif callable(source) and not isinstance(source, type):
         yield from iter_rows(_call(source), base_dir, **reader_options)
     else:
-        raise _not_a_dataset(source)
+        raise DeclarationError(_why_not_a_dataset(source))
 
 
-def source_name(source: Any) -> str:
+def source_name(source: object) -> str:
     """A short name that is the same on every machine."""
     if isinstance(query := _objects(source), RowSource):
         return query._name()
@@ -64,7 +67,7 @@ def source_name(source: Any) -> str:
     return name if isinstance(name, str) else type(source).__name__
 
 
-def source_path(source: Any, base_dir: Path) -> Path | None:
+def source_path(source: object, base_dir: Path) -> Path | None:
     """The data file behind a source, if there is one."""
     source = _objects(source)
     if isinstance(source, RowSource):
@@ -75,19 +78,20 @@ def source_path(source: Any, base_dir: Path) -> Path | None:
 
 
 def _objects(source: Any) -> Any:
-    # Looked up on the class, or a DataFrame's column called "objects" would count.
+    """What a Dataset, or a class like one, has as `objects`. Any other source stays as it is."""
+    # `hasattr(source, ...)` would also find a DataFrame's column called "objects".
     owner = source if isinstance(source, type) else type(source)
     has_objects = hasattr(owner, "objects") or "objects" in getattr(source, "__dict__", ())
     return source.objects if has_objects else source
 
 
-def _is_iterable(source: Any) -> bool:
+def _is_iterable(source: object) -> bool:
     if isinstance(source, Mapping | bytes | type):
         return False
     return isinstance(source, Iterable) or hasattr(type(source), "__getitem__")
 
 
-def _call(function: Any) -> Any:
+def _call(function: Callable[[], object]) -> object:
     try:
         return function()
     except TypeError as error:
@@ -100,27 +104,25 @@ def _call(function: Any) -> Any:
         ) from None
 
 
-def _not_a_dataset(source: Any) -> DeclarationError:
+def _why_not_a_dataset(source: object) -> str:
     if isinstance(source, Coroutine):
-        source.close()
+        source.close()  # Otherwise Python warns that it was never awaited.
     if isinstance(source, Awaitable) or hasattr(source, "__aiter__"):
-        return DeclarationError(
-            "A dataset cannot be async. Fetch the rows in a plain function, with asyncio.run()."
-        )
+        return "A dataset cannot be async. Fetch the rows in a plain function, with asyncio.run()."
     if isinstance(source, Mapping):
-        return DeclarationError(
+        return (
             "The dataset is one mapping, not a list of rows. Write [{...}, {...}], a mapping a row."
         )
     if source is None:
-        return DeclarationError("The dataset is None. A function must return or yield its rows.")
+        return "The dataset is None. A function must return or yield its rows."
     what = f"class {source.__name__}" if isinstance(source, type) else type(source).__name__
-    return DeclarationError(
+    return (
         f"Cannot read rows from {what}. Give a Dataset, a path, a list of mappings, a DataFrame, "
         "or a function that returns or yields rows."
     )
 
 
-def _row(item: Any, number: int) -> Row:
+def _row(item: object, number: int) -> Row:
     fields = item if type(item) is dict else _fields(item, number)
     for name in fields:
         if type(name) is not str:
@@ -128,18 +130,8 @@ def _row(item: Any, number: int) -> Row:
     return dict(fields)
 
 
-def _with_text_keys(fields: Mapping[Any, Any], number: int) -> Row:
-    # str() of a str enum is "Column.NAME", not its text.
-    row = {
-        str.__str__(name) if isinstance(name, str) else str(name): value
-        for name, value in fields.items()
-    }
-    if len(row) < len(fields):
-        raise DeclarationError(f"Row {number} has two keys that are equal as text. Rename one.")
-    return row
-
-
-def _fields(item: Any, number: int) -> Mapping[Any, Any]:
+def _fields(item: object, number: int) -> Mapping[Any, Any]:
+    # A column of a Case may hide its method `keys`.
     fields = vars(item) if isinstance(item, Case) else fields_of(item)
     if fields is None:
         raise DeclarationError(
@@ -147,3 +139,13 @@ def _fields(item: Any, number: int) -> Mapping[Any, Any]:
             "row a mapping such as {'input': ...}, a dataclass, a named tuple or a pydantic model."
         )
     return fields
+
+
+def _with_text_keys(fields: Mapping[object, object], number: int) -> Row:
+    row = {}
+    for key, value in fields.items():
+        # str() of a str enum is "Column.NAME", not its text.
+        row[str.__str__(key) if isinstance(key, str) else str(key)] = value
+    if len(row) < len(fields):
+        raise DeclarationError(f"Row {number} has two keys that are equal as text. Rename one.")
+    return row

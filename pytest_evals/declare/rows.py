@@ -9,11 +9,18 @@ from typing import Any
 import msgspec
 
 from pytest_evals.datasets.field_hints import missing_field_hint
-from pytest_evals.datasets.readers.file import misread_header_hint
+from pytest_evals.datasets.readers.file import Row, misread_header_hint
 from pytest_evals.declare.options import Options
 from pytest_evals.errors import DeclarationError
-from pytest_evals.limits import MAX_CASES, MAX_DEPTH, MAX_ROW_BYTES, is_too_deep
-from pytest_evals.values.fields import find_field, walk, without
+from pytest_evals.limits import (
+    MAX_CASES,
+    MAX_DEPTH,
+    MAX_ROW_BYTES,
+    TOO_DEEP,
+    TOO_LARGE,
+    is_too_deep,
+)
+from pytest_evals.values.fields import MISSING, find_field, value_at, walk, without
 from pytest_evals.values.secrets import Secrets, shortened
 from pytest_evals.values.snapshot import Snapshot
 
@@ -22,13 +29,19 @@ _UNENCODABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
 class PlannedCase(msgspec.Struct, gc=False):
+    """A row that has been checked, with all that the engine needs to run and store it."""
+
     id: str
+    #: The row's place in the dataset, from 0.
     position: int
-    row: dict[str, Any]
+    row: Row
     input: Any
     expected: Any
+    #: A hash of the input and the reference, which shows whether two runs had the same case.
     digest: str
+    #: A hash of the whole row, which shows whether a stored output may be used again.
     row_digest: str
+    #: The row's value, as text, for each field of `Meta.group_by`.
     groups: dict[str, str] | None
 
 
@@ -51,7 +64,10 @@ class _Contents(Snapshot):
 
 
 class CaseBuilder:
-    """Reads one eval's rows.
+    """Checks one eval's rows, and gives each an id.
+
+    A case's id is its value for `Meta.case_id_field`, which must be unique. Without that option it
+    is a hash of the input, followed by `-2`, `-3` and so on where inputs repeat.
 
     Without `needs_input`, rows may lack the default input field, and are then their own input.
     `needs_reference` names a scorer that cannot work without one; `scorer_fields` pairs each
@@ -75,8 +91,8 @@ class CaseBuilder:
         self._position_of_id: dict[str, int] = {}
         self._copies_of_input: dict[str, int] = {}
 
-    def build(self, rows: Iterable[dict[str, Any]]) -> list[PlannedCase]:
-        # Counted first, so that an endless source is refused before the costlier work.
+    def build(self, rows: Iterable[Row]) -> list[PlannedCase]:
+        # The rows are counted first, so that an endless source is refused before the costlier work.
         most = min(self._options.max_cases or MAX_CASES + 1, MAX_CASES + 1)
         try:
             taken = list(islice(rows, most))
@@ -93,7 +109,7 @@ class CaseBuilder:
             raise DeclarationError("The dataset is empty. Check its source and its filters.")
         return [self._case(row, position) for position, row in enumerate(taken)]
 
-    def _case(self, row: dict[str, Any], position: int) -> PlannedCase:
+    def _case(self, row: Row, position: int) -> PlannedCase:
         options = self._options
         row_digest = self._row_digest(row, position)
         expected = None
@@ -113,24 +129,29 @@ class CaseBuilder:
             case_id = self._hashed_id(given)
         groups = None
         if options.group_by:
-            values = (_read(row, field, "Meta.group_by", position) for field in options.group_by)
-            groups = dict(zip(options.group_by, map(self._text, values), strict=True))
+            groups = {
+                field: self._text(_read(row, field, "Meta.group_by", position))
+                for field in options.group_by
+            }
         digest = _hash(self._canonical((given, expected)), 8)
         return PlannedCase(case_id, position, row, given, expected, digest, row_digest, groups)
 
-    def _input(self, row: dict[str, Any], position: int) -> Any:
-        field = self._options.input_field or "input"
+    def _input(self, row: Row, position: int) -> Any:
+        """The input field or, where none is needed or found, the row less its reference and id."""
+        options = self._options
+        field = options.input_field or "input"
         if self._needs_input or field in row or find_field(row, field):
             return _read(row, field, "Meta.input_field", position)
         # The id is a hash of the input, and must outlive a correction of the reference.
-        named = (self._options.expected_field, self._options.case_id_field)
-        columns = [find_field(row, name) for name in named if name]
+        named = [name for name in (options.expected_field, options.case_id_field) if name]
+        # Most fields are columns, which are left out sooner without a walk.
+        columns = [find_field(row, name) for name in named]
         if None not in columns:
             return {name: value for name, value in row.items() if name not in columns}
-        walks = [walk(row, name) for name in named if name]
-        return without(row, [reached.keys for reached in walks if reached.found])
+        walks = [walk(row, name) for name in named]
+        return without(row, [reached.keys for reached in walks if reached.remaining is None])
 
-    def _declared_id(self, row: dict[str, Any], field: str, position: int) -> str:
+    def _declared_id(self, row: Row, field: str, position: int) -> str:
         value = _read(row, field, "Meta.case_id_field", position)
         if value is None or value == "":
             raise DeclarationError(
@@ -147,23 +168,25 @@ class CaseBuilder:
             )
         return case_id
 
-    def _hashed_id(self, given: Any) -> str:
+    def _hashed_id(self, given: object) -> str:
         case_id = _hash(self._canonical(given, _Contents), 6)
-        copies = self._copies_of_input[case_id] = self._copies_of_input.get(case_id, 0) + 1
+        copies = self._copies_of_input.get(case_id, 0) + 1
+        self._copies_of_input[case_id] = copies
         return case_id if copies == 1 else f"{case_id}-{copies}"
 
-    def _text(self, value: Any) -> str:
+    def _text(self, value: object) -> str:
         if type(value) is int:
             return str(value)
         return str(Snapshot(self._secrets).whole(value))
 
-    def _canonical(self, value: Any, reader: type[Snapshot] = Snapshot) -> bytes:
+    def _canonical(self, value: object, reader: type[Snapshot] = Snapshot) -> bytes:
+        """JSON that is the same for equal values, to hash."""
         try:
             return _encode(value)
         except _UNENCODABLE:
             return _encode(reader(self._secrets).whole(value))
 
-    def _row_digest(self, row: dict[str, Any], position: int) -> str:
+    def _row_digest(self, row: Row, position: int) -> str:
         try:
             encoded = _encode(row)
             is_deep = len(encoded) > MAX_DEPTH and is_too_deep(row, encoded)
@@ -172,17 +195,13 @@ class CaseBuilder:
             encoded = b"" if is_deep else self._encode_unusual(row)
         if is_deep:
             raise DeclarationError(
-                f"Row {position + 1} is nested over {MAX_DEPTH} levels deep, or holds itself. "
-                "Flatten it."
+                f"Row {position + 1} is {TOO_DEEP}, or holds itself. Flatten it."
             )
         if len(encoded) > MAX_ROW_BYTES:
-            raise DeclarationError(
-                f"Row {position + 1} is over {MAX_ROW_BYTES >> 20} MB, the most that a row may "
-                "be. Keep large content in a file of its own, and put its path in the row."
-            )
+            raise DeclarationError(f"Row {position + 1} is {TOO_LARGE}")
         return _hash(encoded, 8)
 
-    def _encode_unusual(self, row: dict[str, Any]) -> bytes:
+    def _encode_unusual(self, row: Row) -> bytes:
         snapshot = Snapshot(self._secrets)
         encoded = _encode(snapshot.whole(row))
         if "converted" in snapshot.changes:
@@ -192,18 +211,14 @@ class CaseBuilder:
         return encoded
 
 
-def _read(row: dict[str, Any], field: str, reader: str, position: int) -> Any:
-    if field in row:
-        return row[field]
-    # Most fields are columns, which are found sooner without a walk.
-    if (column := find_field(row, field)) is not None:
-        return row[column]
-    if (reached := walk(row, field)).found:
-        return reached.value
+def _read(row: Row, field: str, wanted_by: str, position: int) -> Any:
+    value = value_at(row, field)
+    if value is not MISSING:
+        return value
     # A misread header shows in the first row.
     header_hint = misread_header_hint(row) if position == 0 else ""
     raise DeclarationError(
-        f"{reader} wants the field {field!r}, which row {position + 1} does not have. "
+        f"{wanted_by} wants the field {field!r}, which row {position + 1} does not have. "
         f"{missing_field_hint(row, field)}{header_hint}"
     )
 

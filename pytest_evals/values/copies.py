@@ -10,7 +10,11 @@ _ATOMS = frozenset((str, int, float, bool, type(None)))
 
 
 def copy_data(value: Any, records: dict[int, Any] | None = None) -> Any:
-    """Built-in containers, dataclasses and pydantic models are copied; other objects are shared."""
+    """Copy built-in containers, dataclasses and pydantic models, all the way down.
+
+    Any other object may be a client or a connection, so it is shared. `records` holds the copies
+    made so far, by the id of the original, because records may refer to each other in a circle.
+    """
     kind = type(value)
     if kind is dict:
         if _ATOMS.issuperset(map(type, value.values())):
@@ -22,16 +26,17 @@ def copy_data(value: Any, records: dict[int, Any] | None = None) -> Any:
         return set(value)
     if kind in _ATOMS or not (names := _copied_fields(kind)):
         return value
-    # Records, unlike a row's containers, are allowed to refer to each other in a circle.
     records = records or {}
     if id(value) not in records:
         records[id(value)] = twin = _shallow_copy(value)
-        for name in filter(lambda name: hasattr(value, name), names):
-            object.__setattr__(twin, name, copy_data(getattr(value, name), records))
+        for name in names:
+            if hasattr(value, name):
+                # The record's own `__setattr__` may refuse, as a frozen one's does.
+                object.__setattr__(twin, name, copy_data(getattr(value, name), records))
     return records[id(value)]
 
 
-def _shallow_copy(record: Any) -> Any:
+def _shallow_copy(record: object) -> object:
     if hasattr(type(record), "__copy__") or not hasattr(type(record), "__getattr__"):
         return copy(record)
     # copy() would call a `__getattr__` that delegates to a field before that field is set.
@@ -42,7 +47,9 @@ def _shallow_copy(record: Any) -> Any:
 
 
 def _copied_fields(kind: type) -> tuple[str, ...]:
-    names = declared_fields(kind) or ()
+    names = declared_fields(kind)
+    if names is None:
+        return ()
     if is_pydantic_model(kind):
         return (*names, "__pydantic_extra__")
     return names if is_dataclass(kind) else ()

@@ -9,7 +9,7 @@ import string
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-# What goes on with a bracket is a call or a subscript in source code.
+# A word that is followed by a bracket is no key, but a call or a subscript in source code.
 _KEY = r"(?P<secret>[\w.~+/%-]++=*+)(?![(\[])"
 _KEY_NAME = (
     r"(?:api|access|auth|secret|private|subscription|client|refresh|session|security)"
@@ -36,7 +36,7 @@ def _is_password(text: str) -> bool:
 
 
 def _looks_generated(text: str) -> bool:
-    """Words, numbers and the names of variables do not; a random string does."""
+    """Whether the text looks like a random string, and not a word, a number or a variable."""
     if len(text) < 8 or is_placeholder(text):
         return False
     for run in re.findall(r"[A-Za-z\d]{6,}", text):
@@ -53,10 +53,13 @@ def _is_bearer_token(text: str) -> bool:
 
 
 class _Form(NamedTuple):
-    # One of these is in the text, in lower case. Looking for them is far quicker than a pattern.
+    """One way in which a credential is written."""
+
+    #: Any match holds one of these, in lower case. Looking for them is far quicker than matching.
     signs: tuple[str, ...]
-    # It has a group named "secret".
+    #: A regular expression with a group named "secret".
     pattern: str
+    #: Tells a real secret in that group from a placeholder or an ordinary word.
     is_secret: Callable[[str], bool]
 
 
@@ -69,7 +72,7 @@ _FORMS_BY_PLACE = (
     ),
     # A token in the place of a URL's user.
     _Form(("://",), r"://(?P<secret>[\w.-]++)@", _looks_generated),
-    # The password in a connection string. The keyword arguments of a call are set off otherwise.
+    # The password in a connection string. After a bracket or a comma, it is a call's keyword.
     _Form(
         ("host=", "server=", "dbname=", "source="),
         r"(?<![\w(])(?<![, ] )(?i:password|pwd)='?(?P<secret>[^\s;&\"',)]++)",
@@ -111,13 +114,14 @@ _FORMS_OF_LONG_WORDS = (
         _looks_generated,
     ),
 )
+# Turning each character of a word into "w" finds a long word sooner than a pattern would.
 _WORD_CHARACTERS = f"{string.ascii_letters}{string.digits}_-.".encode()
 _MARK_WORDS = bytes(ord("w") if byte in _WORD_CHARACTERS else ord(" ") for byte in range(256))
 _LONG_WORD = b"w" * 15
 
 
 def _signs_of(forms: Iterable[_Form]) -> list[str]:
-    """A sign that holds another need not be looked for."""
+    """The signs of these forms, less any that holds another and so need not be looked for."""
     signs = {sign for form in forms for sign in form.signs}
     return [sign for sign in signs if sum(other in sign for other in signs) == 1]
 

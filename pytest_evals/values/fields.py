@@ -7,15 +7,16 @@ class, a msgspec Struct or a named tuple. `declared_fields` is the one place tha
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 # A field's name in a mapping or a record, or an item's position in a list.
 Key: TypeAlias = str | int
 
-_UNSET = object()
-_is_position = re.compile(r"-?[0-9]{1,18}").fullmatch
+# What stands for a field that is not there, as None may be a field's value.
+MISSING: Any = object()
+_POSITION = re.compile(r"-?[0-9]{1,18}")
 
 
 @lru_cache(maxsize=1024)
@@ -61,8 +62,8 @@ def record_fields(value: Any) -> dict[str, Any] | None:
         names = (*names, *(value.model_extra or ()), *type(value).model_computed_fields)
     fields = {}
     for name in names:
-        field = getattr(value, name, _UNSET)
-        if field is not _UNSET:
+        field = getattr(value, name, MISSING)
+        if field is not MISSING:
             fields[name] = field
     return fields
 
@@ -93,12 +94,23 @@ class Walk(NamedTuple):
     #: The path from the failed step on, or None if no step failed.
     remaining: str | None
 
-    @property
-    def found(self) -> bool:
-        return self.remaining is None
+
+def value_at(row: dict[str, Any], path: str, default: Any = MISSING) -> Any:
+    """What a field's name or a dotted path finds in a row, or else the default."""
+    if path in row:
+        return row[path]
+    # Most fields are columns, which are found sooner without a walk.
+    if (column := find_field(row, path)) is not None:
+        return row[column]
+    reached = walk(row, path)
+    return reached.value if reached.remaining is None else default
 
 
-def walk(root: Any, path: str) -> Walk:
+def has_path(row: dict[str, Any], path: str) -> bool:
+    return value_at(row, path) is not MISSING
+
+
+def walk(root: object, path: str) -> Walk:
     """Follow a dotted path through mappings, lists and records.
 
     At each step the longest name wins, so a field called `a.b` hides the `b` inside `a`.
@@ -120,29 +132,21 @@ def walk(root: Any, path: str) -> Walk:
 
 def _take_step(value: Any, name: str) -> tuple[Key, Any] | None:
     """The key that a name means in this value, and what stands under it."""
-    fields = fields_of(value)
-    if _is_position(name) and is_list(value):
-        return _take_item(value, int(name), fields)
-    if fields is None:
-        return None
-    if name in fields:
-        return name, fields[name]
-    if (key := find_field(fields, name)) is not None:
+    fields = fields_of(value) or {}
+    position = int(name) if _POSITION.fullmatch(name) else None
+    if position is not None and is_list(value):
+        if not -len(value) <= position < len(value):
+            return None
+        # Each item has one key, however it was reached: `-1` is counted from the start, and a
+        # named tuple's item goes by its name.
+        keys = list(fields) or range(len(value))
+        return keys[position], value[position]
+    key = name if name in fields else find_field(fields, name)
+    if key is not None:
         return key, fields[key]
-    if _is_position(name) and int(name) in fields:
-        return int(name), fields[int(name)]
+    if position is not None and position in fields:
+        return position, fields[position]
     return None
-
-
-def _take_item(
-    items: Sequence[Any], position: int, fields: Mapping[Any, Any] | None
-) -> tuple[Key, Any] | None:
-    if not -len(items) <= position < len(items):
-        return None
-    # Each item has one key, however it was reached: `-1` is counted from the start, and a named
-    # tuple's item goes by its name.
-    keys = list(fields) if fields else range(len(items))
-    return keys[position], items[position]
 
 
 def without(value: Any, places: Collection[tuple[Key, ...]]) -> Any:
@@ -164,7 +168,7 @@ def without(value: Any, places: Collection[tuple[Key, ...]]) -> Any:
     return list(kept.values()) if is_positional else kept
 
 
-def find_field(names: Iterable[Any], wanted: str) -> str | None:
+def find_field(names: Iterable[Hashable], wanted: str) -> str | None:
     """The name that `wanted` means: itself, or the only one that is spelt almost like it.
 
     Letter case, outer spaces, and the choice of space, underscore or hyphen do not count.
@@ -174,21 +178,19 @@ def find_field(names: Iterable[Any], wanted: str) -> str | None:
 
 # The rows of a dataset mostly have the same names, so the answer for one row serves the rest.
 @lru_cache(maxsize=256)
-def _find_among(names: tuple[Any, ...], wanted: str) -> str | None:
+def _find_among(names: tuple[Hashable, ...], wanted: str) -> str | None:
     folded = fold_name(wanted)
-    alike: list[str] = [name for name in names if fold_name(name) == folded]
+    alike = [name for name in names if isinstance(name, str) and fold_name(name) == folded]
     if len(alike) == 1:
         return alike[0]
     return wanted if wanted in alike else None
 
 
 @lru_cache(maxsize=4096)
-def fold_name(name: Any) -> Any:
-    """A name in the form in which names are compared. A key that is not text stays as it is."""
-    if not isinstance(name, str):
-        return name
+def fold_name(name: str) -> str:
+    """A name in the form in which names are compared."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
-def is_list(value: Any) -> bool:
+def is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)

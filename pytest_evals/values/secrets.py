@@ -1,9 +1,11 @@
 """Masking secrets: the values of environment variables, and credentials of a known form."""
 
+import json
 import os
 import re
 import time
 from functools import cache
+from urllib.parse import quote, unquote
 
 from pytest_evals.values.credentials import (
     find_credentials,
@@ -39,23 +41,30 @@ _COMMON_DEFAULTS = frozenset({"postgres", "changeme", "placeholder"})
 class Secrets:
     """Masks secrets in text.
 
-    It remembers each variable's secrets, because fixtures set and unset variables.
+    Two kinds are masked. The value of an environment variable that holds a secret, going by its
+    name and its form, becomes `[masked NAME]`, however it is escaped. Anything else that has the
+    form of a credential becomes `[masked]`. A secret is remembered once it has been seen, because
+    fixtures set and unset variables.
     """
 
     def __init__(self) -> None:
+        # The names and values of the variables that have been examined.
         self._seen: set[tuple[str, str]] = set()
-        # Longest first, so that a secret that holds another is masked whole.
+        # The mask for each spelling of a secret. The longest comes first, so that a secret that
+        # holds another is masked whole.
         self._masks: dict[str, str] = {}
-        self._in_json: list[str] = []
+        # The start and the end of each spelling, as they would stand in JSON.
+        self._ends_in_json: list[str] = []
         self.refresh()
 
     def refresh_if_stale(self) -> None:
-        """Cheap enough for every case, where reading the whole environment is not."""
-        if len(os.environ) != self._variables or time.monotonic() > self._stale_at:
+        """This is cheap enough to call for every case, which `refresh` is not."""
+        if len(os.environ) != self._variable_count or time.monotonic() > self._stale_at:
             self.refresh()
 
     def refresh(self) -> None:
-        self._variables, self._stale_at = len(os.environ), time.monotonic() + _FRESH_SECONDS
+        self._variable_count = len(os.environ)
+        self._stale_at = time.monotonic() + _FRESH_SECONDS
         # Another thread may remove a variable at any moment, and then a copy would raise.
         variables = {(name, os.environ.get(name, "")) for name in os.environ}
         for name, value in variables - self._seen:
@@ -64,28 +73,28 @@ class Secrets:
             self._seen.add((name, value))
 
     def _remember(self, name: str, secret: str) -> None:
-        import json
-        from urllib.parse import quote, unquote
-
         # Error messages and logs hold a value escaped as often as plain.
         escaped = {repr(secret)[1:-1], json.dumps(secret)[1:-1]}
         in_urls = {quote(secret, safe="", errors="replace"), unquote(secret)}
         spellings = {secret, secret.strip(), *escaped, *in_urls}
+        # Other threads may be masking, so the dict is replaced and never changed.
         masks = self._masks.copy()
+        mask = f"[masked {name}]"
         for text in spellings:
             # Where two variables hold one secret, every process names the same one.
             if len(text) >= SHORTEST_SECRET:
-                masks[text] = min(masks.get(text, "~"), f"[masked {name}]")
+                masks[text] = min(masks.get(text, mask), mask)
         self._masks = dict(sorted(masks.items(), key=lambda pair: -len(pair[0])))
         ends = {end for text in masks for end in (text[:_SHORTEST_END], text[-_SHORTEST_END:])}
-        self._in_json = [json.dumps(end, ensure_ascii=False)[1:-1] for end in ends]
+        self._ends_in_json = [json.dumps(end, ensure_ascii=False)[1:-1] for end in ends]
 
     def may_be_in(self, encoded_json: bytes) -> bool:
+        """A quick test that is false for most JSON, and never for JSON with a secret."""
         text = encoded_json.decode()
-        return any(map(text.__contains__, self._in_json)) or may_hold_credentials(text)
+        return any(map(text.__contains__, self._ends_in_json)) or may_hold_credentials(text)
 
     def mask(self, text: str) -> str:
-        """The same object, if the text holds no secret."""
+        """The text with its secrets masked. If it holds none, it is the very same object."""
         if len(text) < SHORTEST_SECRET:
             return text
         for secret, mask in self._masks.items():
@@ -100,7 +109,8 @@ class Secrets:
 def _replace(text: str, secret: str, mask: str) -> str:
     if len(secret) >= _UNMISTAKABLE or not (secret.isalpha() or secret.isdigit()):
         return text.replace(secret, mask)
-    # A short word or number may well be part of a longer one.
+    # A short word or number may well be part of a longer one, so it is masked only where it stands
+    # alone. The letter that ends an escape such as \n or %3D does not count as its neighbour.
     kind = "[A-Za-z]" if secret.isalpha() else r"\d"
     alone = rf"(?:(?<!{kind})|(?<=\\[nrt])|(?<=%3[AD])){re.escape(secret)}(?!{kind})"
     masked, count = re.subn(alone, lambda _: mask, text)
@@ -121,6 +131,7 @@ def _replace_ends(text: str, secret: str, mask: str) -> str:
 
 
 def _mask_credentials(text: str) -> str:
+    """Mask what has the form of a credential. Two finds that overlap get one mask."""
     pieces, done, found = [], 0, set()
     for start, end in sorted(find_credentials(text)):
         if start >= done:
@@ -149,13 +160,15 @@ def _secrets_in_variable(name: str, value: str) -> list[str]:
 
 
 def _is_wholly_secret(name: str, value: str) -> bool:
+    """The less sure a variable's name makes it, the more its value must look like a secret."""
     if not _MAY_BE_SECRET.search(name) or _DESCRIBES_A_SECRET.search(name):
         return False
     if re.match(r"https?://", value):
         return bool(_URL_IS_SECRET.search(name) or _IS_SECRET.search(name))
     if _IS_SECRET.search(name):
         return len(value) >= _UNMISTAKABLE or _is_distinctive(value)
-    # The name may go on, as DB_PASSWORD_PROD does. So does that of a setting such as a policy.
+    # A secret's name may go on, as DB_PASSWORD_PROD does. But PASSWORD_POLICY is only a setting, so
+    # here the value must have a digit and something else.
     is_named_so = any(_IS_SECRET.search(name[: end.start()]) for end in re.finditer(r"[_\d]", name))
     if is_named_so and len(value) >= 8 and re.search(r"\d", value) and not value.isdigit():
         return True

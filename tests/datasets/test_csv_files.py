@@ -107,6 +107,7 @@ def test_ordinary_files(read, text, rows):
         ("Title\n\nq,a, q \n1,2,3\n", ["line 3", "'q' is repeated", "Rename"]),
         ("q,a\nx,y\ncafé,z\n".encode("cp1252"), ["line 3", "not UTF-8", "encoding ="]),
         (b"q,a\n" + b"x,y\n" * 9000 + b"\xe9,z\n", ["line 9002", "not UTF-8"]),
+        (b"q,a\rx,y\r\x8e,z\r", ["line 3", "not UTF-8"]),
         ("q,a\nx,y\n".encode("utf-16"), ["line 1", "not UTF-8", "utf-16"]),
         ("q,a\nx,y\n".encode("utf-16-le"), ["line 3", "1 cell"]),
         ("input\nParis, France\nRome, Italy\nOslo, Norway\n", ["line 2", "too many cells"]),

@@ -86,6 +86,15 @@ def test_a_workbook_with_a_huge_cell(tmp_path, megabytes):
     assert "a row is over 16 MB" in refusal_in_150_mb(tmp_path / "a.xlsx")
 
 
+@on_linux
+def test_a_workbook_with_a_huge_shared_text(tmp_path):
+    links = b'<Relationships><Relationship Id="1" Type="x/sharedStrings" Target="texts.xml"/>'
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/_rels/workbook.xml.rels", links + b"</Relationships>")
+        book.writestr("xl/texts.xml", b"<sst><si><t>" + b"x" * 160 * MB + b"</t></si></sst>")
+    assert "a row is over 16 MB" in refusal_in_150_mb(tmp_path / "a.xlsx")
+
+
 @pytest.mark.parametrize("group_size", [1, 3])
 def test_parquet_with_a_huge_cell(tmp_path, refusal, group_size):
     table = pyarrow.table({"q": ["x", "x" * 17 * MB, "x"]})

@@ -152,6 +152,15 @@ def test_yaml_aliases_and_merges(read):
     assert read("a.yaml", text) == yaml.safe_load(text)["cases"]
 
 
+def test_a_yaml_alias_finds_the_latest_anchor_of_its_name(read):
+    text = "- {a: &x 1, b: *x}\n- {a: &x 2, b: *x}\n---\nb: *x\n"
+    assert [row["b"] for row in read("a.yaml", text)] == [1, 2, 2]
+
+
+def test_a_yaml_merge_of_what_is_no_mapping_is_a_field(read):
+    assert read("a.yaml", "- <<: x\n- <<: [x]\n") == [{"<<": "x"}, {"<<": ["x"]}]
+
+
 def test_yaml_comments_are_left_out(read):
     text = '#top\n- a: x # why\n  #b: y\n  c: "Room #12" #sure\n  d: 3 #hard\n  e: C#\n  f:\n'
     assert read("a.yaml", text) == [{"a": "x", "c": "Room #12", "d": 3, "e": "C#", "f": None}]

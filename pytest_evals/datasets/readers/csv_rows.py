@@ -37,13 +37,9 @@ def read(file: DataFile) -> Iterator[Row]:
 
 
 def _text_lines(file: DataFile) -> Iterator[str]:
-    """The file's lines. One that is too long for a row is refused before it fills memory."""
+    """The file's lines. One that is too long for a row is cut, so that it cannot fill memory."""
     with open_text(file) as stream:
-        number = 1
         while line := stream.readline(MAX_ROW_BYTES + 1):
-            if len(line) > MAX_ROW_BYTES:
-                raise file.too_large(number)
-            number += 1
             yield line
 
 
@@ -61,7 +57,7 @@ def _parse(file: DataFile, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]
         return line
 
     reader = csv.reader(
-        map(measure, islice(_text_lines(file), dialect.skipped_lines, None)),
+        islice(map(measure, _text_lines(file)), dialect.skipped_lines, None),
         delimiter=dialect.delimiter,
         skipinitialspace=dialect.has_space_after_delimiter,
         quoting=csv.QUOTE_MINIMAL if dialect.has_quoting else csv.QUOTE_NONE,
@@ -108,6 +104,8 @@ def _first_lines(file: DataFile) -> list[str]:
     lines, size = [], 0
     for line in islice(_text_lines(file), _SAMPLE_LINES):
         lines.append(line)
+        if len(line) > MAX_ROW_BYTES:
+            raise file.too_large(len(lines))
         size += len(line)
         if size > _SAMPLE_CHARACTERS:
             break

@@ -34,15 +34,12 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 def read_file(file: DataFile) -> Iterator[Row]:
     try:
         reader = _choose_reader(file)
-        _check_content(file)
+        _check_downloaded(file)
+        if file.is_gzipped:
+            _check_gzip(file)
         if reader in _LIBRARIES:
             _check_installed(file, *_LIBRARIES[reader])
         yield from import_module(f".{reader}", __package__).read(file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise file.error(
-            f"this is not gzip, or it is damaged or cut short ({error}). Download or compress "
-            "it again. If it is plain text, remove .gz from its name."
-        ) from None
     except OSError as error:
         raise file.error(f"cannot be read: {error.strerror or error}.") from None
     except MemoryError:
@@ -65,19 +62,24 @@ def _choose_reader(file: DataFile) -> str:
     return reader
 
 
-def _check_content(file: DataFile) -> None:
-    # A clone made without Git LFS holds a few lines of text in place of each large file.
+def _check_downloaded(file: DataFile) -> None:
+    """A clone made without Git LFS holds a few lines of text in place of each large file."""
     with file.path.open("rb") as stream:
         if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise file.error(
-                "this is a Git LFS pointer, not the data. Run `git lfs pull`, or have the CI "
-                "checkout fetch LFS files."
-            )
-    # gzip's checksum comes last, so an eval that takes only the first rows would miss damage to
-    # them. Seeking to the end unpacks and checks the whole file, and keeps none of it.
-    if file.is_gzipped:
-        with gzip.open(file.path) as unpacked:
-            unpacked.seek(0, os.SEEK_END)
+            fix = "Run `git lfs pull`, or have the CI checkout fetch LFS files."
+            raise file.error(f"this is a Git LFS pointer, not the data. {fix}")
+
+
+def _check_gzip(file: DataFile) -> None:
+    """The checksum comes last, so an eval that takes only the first rows would miss damage."""
+    try:
+        with gzip.open(file.path) as stream:
+            stream.seek(0, os.SEEK_END)  # This unpacks the whole file, and keeps none of it.
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise file.error(
+            f"this is not gzip, or it is damaged or cut short ({error}). Download or compress "
+            "it again. If it is plain text, remove .gz from its name."
+        ) from None
 
 
 def _check_installed(file: DataFile, library: str, package: str) -> None:

@@ -36,7 +36,8 @@ def filled(cells: Sequence[_Cell]) -> list[_Cell]:
 
 
 def is_empty(cells: Cells) -> bool:
-    return all(map(is_blank, cells))
+    # This runs for every row, and the first cell nearly always settles it.
+    return not cells or (is_blank(cells[0]) and all(map(is_blank, cells)))
 
 
 def is_plain_header(cells: Cells) -> bool:
@@ -69,9 +70,8 @@ def header_index(rows: Sequence[Cells], *, is_text: bool) -> int:
         return 0
     candidates = [_Row(rows[index], index > 0 and is_empty(rows[index - 1])) for index in places]
     for index in reversed(range(1, min(len(candidates), SAMPLE_ROWS // 2))):
-        if _is_header(
-            candidates[:index], candidates[index], candidates[index + 1 :], is_text=is_text
-        ):
+        above, row, below = candidates[:index], candidates[index], candidates[index + 1 :]
+        if _is_header(above, row, below, is_text=is_text):
             return places[index]
     return places[_single_column_header_index(candidates)]
 
