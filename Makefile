@@ -15,6 +15,7 @@ lint: $(DEV)/ready
 	$(DEV)/$(BIN)/ruff check .
 	$(DEV)/$(BIN)/ruff format --check .
 	$(DEV)/$(BIN)/mypy
+	$(DEV)/$(BIN)/lint-imports --no-cache
 
 bench: $(DEV)/ready
 	$(DEV)/$(BIN)/python benchmarks/run.py $(ONLY)

@@ -43,10 +43,6 @@ class Recording:
     """
 
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        """Forget a try that was refused."""
         #: The tokens of each call of a built-in judge.
         self.judged: list[Usage | None] = []
         #: The Score that each of those calls gave, even if a scorer then made another of it.
@@ -59,8 +55,6 @@ class Recording:
         self._frameworks = loaded_frameworks()
         for framework in self._frameworks:
             observe(framework)
-        if _current.get() is self:
-            current_observers.set(self._observers)
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -72,17 +66,6 @@ class Recording:
         _open.discard(self)
         current_observers.reset(self._observers_token)
         _current.reset(self._token)
-
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """Take what is recorded in this block, inside a case's own recording."""
-        token = _current.set(self)
-        observers_token = current_observers.set(self._observers)
-        try:
-            yield
-        finally:
-            current_observers.reset(observers_token)
-            _current.reset(token)
 
     @property
     def steps(self) -> list[Step]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable
 
+from pytest_evals.agents.failures import cause_of, transient_failure
 from pytest_evals.agents.recording import Recording, record_judgement, record_verdict
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.targets import Target
@@ -18,14 +19,15 @@ def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Cal
     # Each call has a recording of its own, so that judges that run side by side keep their tokens
     # apart. Only the finished figures go to the case's recording.
     recording = Recording()
-    with recording.aside():
+    with recording:
         returned = judge.call(prompt)
     if isinstance(returned, Awaitable):
         returned = yield _awaited_in(recording, returned)
     run = recording.merged(as_run(returned), returned)
-    is_counted = record_judgement(run.usage)
+    # A call that was turned away has no tokens, which would make those of its retry unknown.
+    is_counted = transient_failure(run.error) is None and record_judgement(run.usage)
     if run.error is not None and not run.was_cut_off:
-        raise ScorerError(f"The judge reported an error: {run.error}")
+        raise ScorerError(f"The judge reported an error: {run.error}") from cause_of(run.error)
     answer = as_data(run.output)
     # A reply that was cut off may have been about to take its score back.
     value = None if run.was_cut_off else read_score(answer, scale)
@@ -44,7 +46,7 @@ def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Cal
 
 
 async def _awaited_in(recording: Recording, returned: object) -> object:
-    with recording.aside():
+    with recording:
         while isinstance(returned, Awaitable):
             returned = await returned
     return returned
