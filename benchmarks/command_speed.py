@@ -90,7 +90,7 @@ def time_diffs(folder):
 
 
 def time_list(folder):
-    store = Store(folder)
+    store = Store(folder, conclude)
     for seed in range(1000):
         run = made_run(100, 1, seed)
         store.finish(run, store.begin(run))

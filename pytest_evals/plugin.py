@@ -12,6 +12,7 @@ _FLAGS = {
     "--min-pass-rate": ("RATE", "fail unless each eval passes this share of its cases, as in 0.9"),
     "--fail-on-regression": ("any|significant", "fail if cases broke since --eval-baseline"),
     "--eval-baseline": ("RUN", "compare with this run: a path, name, uuid prefix or 'latest'"),
+    "--eval-resume-from": ("RUN", "resume this run, and not the latest"),
     "--eval-rescore": ("RUN", "score that run's stored outputs again, calling no target"),
     "--eval-concurrency": ("N", "cases in flight at once, in total across workers"),
     "--eval-timeout": ("SECONDS", "time limit for each case"),
@@ -30,7 +31,9 @@ _FLAGS = {
 _SWITCHES = {
     "--evals": "collect and run Eval classes, one item for each case",
     "--show-failures": "show every case that did not pass, not just the first few",
-    "--eval-resume": "finish the latest run that is incomplete or has errored cases",
+    "--eval-resume": "finish the latest run, if it is incomplete or has errored cases",
+    "--eval-force-resume": "resume in spite of a change, and score the stored outputs again",
+    "--eval-overlap": "let evals with different targets, and variants, run at the same time",
 }
 
 
@@ -43,6 +46,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--eval-tag", action="append", metavar="TAG", help="tag the run; repeatable")
     parser.addini("eval_files", "glob patterns of eval files", type="args", default=["evals.py"])
     parser.addini("eval_min_pass_rate", "default for --min-pass-rate")
+    parser.addini("eval_overlap", "default for --eval-overlap", type="bool", default=False)
+    parser.addini("eval_ignore_env", "environment variables that a resume ignores", type="args")
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:

@@ -11,6 +11,7 @@ from textwrap import dedent
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from pytest_evals.analysis.verdict import conclude
 from pytest_evals.store.runs import Store
 
 # Each eval file starts with this. `called` logs across processes; `numbers` is a dataset;
@@ -124,7 +125,7 @@ class Sandbox:
 
     @property
     def store(self):
-        return Store(self.path / ".evals")
+        return Store(self.path / ".evals", conclude)
 
     def artifact(self, path=None):
         """The latest run's JSON, or that of a file, read strictly."""

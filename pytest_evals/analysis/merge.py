@@ -3,29 +3,33 @@
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import combinations, islice
 
 from msgspec.structs import replace
 
+from pytest_evals.analysis.changes import changed_inputs, listed
 from pytest_evals.analysis.compare import declaration_changes
 from pytest_evals.errors import EvalsError
-from pytest_evals.store.records import FORMAT, EvalResult, Gate, RegressionRule, Run, Scope
+from pytest_evals.store.records import FORMAT, EvalResult, Gate, Inputs, RegressionRule, Run, Scope
 
 _SAME_CODE = "Run every shard on the same code and data, with the same options."
 _STRICTEST_FIRST: tuple[RegressionRule, ...] = ("any", "significant")
 
 
-def merge(shards: Sequence[Run]) -> Run:
+def merge(shards: Sequence[Run], ignore_env: Sequence[str] = ()) -> Run:
     """One run with every shard's cases and the strictest of their gates, ready to conclude."""
     shards = _in_order(shards)
     first = shards[0]
-    for shard in shards[1:]:
-        _check_alike(first, shard)
+    # Every pair, since two shards may have read a file that the first did not.
+    for one, other in combinations(shards, 2):
+        if difference := _difference(one, other, ignore_env):
+            raise EvalsError(f"{_name(other)} and {_name(one).lower()} {difference}. {_SAME_CODE}")
     partial = any(shard.partial for shard in shards)
     parts = [{result.key: result for result in shard.evals} for shard in shards]
     bars = [shard.min_pass_rate for shard in shards if shard.min_pass_rate is not None]
     rules = {shard.fail_on_regression for shard in shards}
-    return Run(
+    changes = (change for shard in shards for change in shard.resumed_despite)
+    run = Run(
         format=FORMAT,
         uuid=str(uuid.uuid4()),
         status="incomplete",
@@ -43,8 +47,14 @@ def merge(shards: Sequence[Run]) -> Run:
         min_pass_rate=max(bars, default=None),
         fail_on_regression=next((rule for rule in _STRICTEST_FIRST if rule in rules), None),
         problems=[f"{_name(shard)}: {problem}" for shard in shards for problem in shard.problems],
+        has_module_clash=any(shard.has_module_clash for shard in shards),
+        resumed_despite=list(dict.fromkeys(changes)),
         merged_from=[shard.uuid for shard in shards],
     )
+    for shard in shards:
+        if shard.inputs:
+            run.add_inputs(shard.inputs)
+    return run
 
 
 def _joined_scope(scopes: Sequence[Scope]) -> Scope | None:
@@ -77,25 +87,27 @@ def _in_order(shards: Sequence[Run]) -> list[Run]:
             "Merge the shards of one run."
         )
     count = counts[0]
-    if repeated := [f"{index}/{count}" for (index, _), times in given.items() if times > 1]:
-        raise EvalsError(f"Shard {repeated[0]} is repeated. Give each shard once.")
+    for (index, _), times in given.items():
+        if times > 1:
+            raise EvalsError(f"Shard {index}/{count} is repeated. Give each shard once.")
     if len(given) < count:
         absent = (index for index in range(1, count + 1) if (index, count) not in given)
-        named = ", ".join(f"{index}/{count}" for _, index in zip(range(10), absent, strict=False))
+        named = ", ".join(f"{index}/{count}" for index in islice(absent, 10))
         raise EvalsError(f"Shard {named} is missing. A verdict needs all {count} shards.")
     return sorted(shards, key=_place)
 
 
-def _check_alike(first: Run, other: Run) -> None:
-    if difference := _difference(first, other):
-        raise EvalsError(f"{_name(other)} and {_name(first).lower()} {difference}. {_SAME_CODE}")
-
-
-def _difference(first: Run, other: Run) -> str | None:
+def _difference(first: Run, other: Run, ignore_env: Sequence[str]) -> str | None:
+    """How two shards differ, as the rest of a sentence. None if they may be merged."""
     if first.git and other.git and first.git.commit != other.git.commit:
         return "ran on different commits"
-    if first.git and other.git and (files := first.git.differing_files(other.git)):
-        return f"ran on different versions of {min(files)}"
+    if changes := _changed_inputs(first, other, ignore_env):
+        if changes[0].startswith("$"):
+            return (
+                f"ran with different values of {listed(changes)} (list a variable in the ini "
+                "option eval_ignore_env if it has no bearing on the results)"
+            )
+        return f"ran on different versions of {listed(changes)}"
     theirs = {result.key: result for result in other.evals}
     if unshared := theirs.keys() ^ {result.key for result in first.evals}:
         return f"ran different evals: only one has {min(unshared)}"
@@ -106,8 +118,22 @@ def _difference(first: Run, other: Run) -> str | None:
         if ours.available != twin.available:
             return f"found {twin.available:,} and {ours.available:,} cases for {ours.label}"
         if ours.code_digest != twin.code_digest:
-            return f"ran different code for {ours.label}"
+            return f"ran different code, or a target with other arguments, for {ours.label}"
     return None
+
+
+def _changed_inputs(first: Run, other: Run, ignore_env: Sequence[str]) -> list[str]:
+    tracked = set()
+    if first.git and other.git:
+        tracked = {name for name, _ in first.git.changes.items() ^ other.git.changes.items()}
+    datasets = first.dataset_files
+    # No row is in two shards, so rows cannot be compared, and only git can vouch for a dataset.
+    changes = sorted(tracked & datasets)
+    nothing = Inputs({})
+    ours, theirs = first.inputs or nothing, other.inputs or nothing
+    return changes + changed_inputs(
+        ours, theirs, tracked=tracked - datasets, datasets=datasets, ignore_env=ignore_env
+    )
 
 
 def _joined(parts: Sequence[EvalResult], partial: bool) -> EvalResult:
@@ -117,5 +143,14 @@ def _joined(parts: Sequence[EvalResult], partial: bool) -> EvalResult:
     overlap = len({case.id for case in cases}) < len(cases) or selected > first.available
     if overlap or (selected < first.available and not partial):
         raise EvalsError(f"The shards of {first.label} did not split the same cases. {_SAME_CODE}")
-    own_to_a_shard: dict[str, Any] = {"comparison": None, "new": False, "spare": [], "unreached": 0}
-    return replace(first, cases=cases, selected=selected, metrics={}, **own_to_a_shard)
+    return replace(
+        first,
+        cases=cases,
+        selected=selected,
+        mixed=any(part.mixed for part in parts),
+        # These spoke of the first shard alone.
+        metrics={},
+        comparison=None,
+        new=False,
+        unfinished=[],
+    )

@@ -28,6 +28,8 @@ def why_unusable(result: EvalResult) -> str | None:
 
 def why_no_baseline(result: EvalResult) -> str | None:
     """Why no regression could show against this eval's results, or None if one could."""
+    if result.mixed:
+        return "outputs from before and after a change were mixed by --eval-force-resume"
     cases = counted_cases(result)
     # A target that calls pytest.skip for want of a key leaves its cases undecided, with no score.
     unscored = sum(case.status in ("undecided", "errored") and not case.scores for case in cases)

@@ -19,6 +19,7 @@ from pytest_evals.analysis.compare import (
     shares_nothing,
 )
 from pytest_evals.analysis.verdict import ExtraMetrics, conclude
+from pytest_evals.engine.settings import ignored_variables_in_ini
 from pytest_evals.errors import EvalsError, StoreError, suggestion
 from pytest_evals.report import Report
 from pytest_evals.reports import terminal
@@ -27,7 +28,7 @@ from pytest_evals.reports.wording import skips
 from pytest_evals.store.files import write_atomically, write_run
 from pytest_evals.store.node_ids import case_node_id
 from pytest_evals.store.records import EvalResult, Run
-from pytest_evals.store.runs import Entry, Store, project_root
+from pytest_evals.store.runs import Entry, Store, default_directory, project_root
 
 REPORT_KINDS = ("html", "markdown", "csv")
 _HOOK = "pytest_evals_metrics"
@@ -45,7 +46,7 @@ class _Runs:
     """Opens runs, and remembers their files so that no command writes over its own input."""
 
     def __init__(self, options: Namespace) -> None:
-        self.store = Store(options.eval_dir) if options.eval_dir else Store.default()
+        self.store = Store(options.eval_dir or default_directory(), conclude)
         self.paths: list[Path] = []
 
     def open(self, reference: str) -> Run:
@@ -87,8 +88,8 @@ def _listed(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 
 
 def _without_cases(run: Run) -> dict[str, Any]:
-    evals = [replace(result, cases=[], spare=[]) for result in run.evals]
-    data: dict[str, Any] = msgspec.to_builtins(replace(run, evals=evals))
+    evals = [replace(result, cases=[], unfinished=[]) for result in run.evals]
+    data: dict[str, Any] = msgspec.to_builtins(replace(run, evals=evals, unselected=[]))
     for result in data["evals"]:
         del result["cases"]
     return data
@@ -173,7 +174,7 @@ def merge(options: Namespace) -> Outcome:
 
     runs = _Runs(options)
     shards = [runs.open(reference) for reference in options.shards]
-    run = merge_shards(shards)
+    run = merge_shards(shards, ignored_variables_in_ini(project_root()))
     if options.min_pass_rate is not None:
         run.min_pass_rate = gate.check_rate(options.min_pass_rate, "--min-pass-rate")
     run.fail_on_regression = options.fail_on_regression or run.fail_on_regression
@@ -232,7 +233,7 @@ def _mention_lost_metrics(run: Run, shards: Sequence[Run]) -> None:
 
 
 def baseline(options: Namespace) -> Outcome:
-    from pytest_evals.store.baseline import encode_baseline
+    from pytest_evals.analysis.baseline import encode_baseline
 
     runs = _Runs(options)
     run = runs.open(options.run)

@@ -1,14 +1,15 @@
 """A plan as data: what a stored run says about the eval that produced it."""
 
 import inspect
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pytest_evals.datasets.sources import source_name, source_path
-from pytest_evals.declare.code import code_digest
 from pytest_evals.declare.meta import overrides
 from pytest_evals.store.git import relative_name
-from pytest_evals.store.records import Declaration, EvalResult
+from pytest_evals.store.hashes import short_hash
+from pytest_evals.store.records import NO_FILE, Declaration, EvalResult
 from pytest_evals.values.secrets import Secrets
 from pytest_evals.values.snapshot import Snapshot
 
@@ -17,16 +18,15 @@ if TYPE_CHECKING:
 
 
 def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
+    """The eval's entry in a run, still without results."""
     cls, options = plan.cls, plan.options
     text = Snapshot(secrets).text
-    file = relative_name(cls._file, root) if cls._file else "<interactive>"
-    dataset_file = options.dataset is not None and source_path(options.dataset, plan.dataset_folder)
+    file = relative_name(cls._file, root) if cls._file else NO_FILE
     scorers = {scorer.name: text(scorer.description) for scorer in plan.scorers}
     scorers |= {f"{name}()": "overridden" for name in ("score", "decide") if overrides(cls, name)}
-    targets = [plan.target.name if plan.target else "", "predict()" if plan.own_predict else ""]
     declaration = Declaration(
-        dataset="cases()" if overrides(cls, "cases") else text(source_name(options.dataset)),
-        target=text(" through ".join(filter(None, targets))),
+        dataset=text(_dataset_name(plan)),
+        target=text(_target_name(plan)),
         scorers=scorers,
         input_field=options.input_field or "input",
         expected_field=options.expected_field,
@@ -51,12 +51,41 @@ def describe(plan: "Plan", root: Path, secrets: Secrets) -> EvalResult:
         description=text(inspect.cleandoc(cls.__doc__ or "")),
         node_id=f"{file}::{cls.__name__}",
         concurrency=plan.concurrency,
-        code_digest=code_digest(cls, _users_code(plan)),
-        dataset_file=relative_name(dataset_file, root) if dataset_file else None,
+        code_digest=_arguments_hash(plan.given_target, secrets),
+        dataset_file=_dataset_file(plan, root),
     )
 
 
-def _users_code(plan: "Plan") -> list[Any]:
-    methods = [getattr(plan.cls, name) for name in ("predict", "score", "decide")]
-    scorers = [code for scorer in plan.scorers for code in scorer.users_code]
-    return [*methods, plan.given_target, *scorers]
+def _target_name(plan: "Plan") -> str:
+    names = []
+    if plan.target and plan.target.name:
+        names.append(plan.target.name)
+    if plan.own_predict:
+        names.append("predict()")
+    return " through ".join(names)
+
+
+def _arguments_hash(target: object, secrets: Secrets) -> str:
+    """Tells apart targets of one name that one file makes, as a loop over models does."""
+    values: list[tuple[object, object]] = []
+    while isinstance(target, partial):
+        values += [*enumerate(target.args), *sorted(target.keywords.items())]
+        target = target.func
+    values.append(("model", inspect.getattr_static(target, "model", None)))
+    plain = [(name, value) for name, value in values if type(value) in (str, int, float, bool)]
+    if not plain:
+        return ""
+    return short_hash(secrets.mask(ascii(plain)).encode())
+
+
+def _dataset_name(plan: "Plan") -> str:
+    if overrides(plan.cls, "cases"):
+        return "cases()"
+    return source_name(plan.options.dataset)
+
+
+def _dataset_file(plan: "Plan", root: Path) -> str | None:
+    path = source_path(plan.options.dataset, plan.dataset_folder)
+    if path is None:
+        return None
+    return relative_name(path, root)

@@ -1,155 +1,151 @@
-"""Which stored results `--eval-resume` builds on."""
+"""Which run `--eval-resume` continues, and what has changed since that run."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterator
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import islice
 
-from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.store.records import CaseResult, EvalResult, Run
-from pytest_evals.store.runs import Entry, Store
+from pytest_evals.analysis.changes import changed_inputs
+from pytest_evals.engine.settings import RunSettings
+from pytest_evals.errors import EvalsError
+from pytest_evals.store.git import tracked_changes
+from pytest_evals.store.journal import is_in_progress
+from pytest_evals.store.records import NO_FILE, NO_TIME, EvalResult, Inputs, Run
+from pytest_evals.store.runs import Store
 
+START_AFRESH = "Run without --eval-resume to start afresh."
 _DECIDE_A_SCORE = (
     *("scorers", "input_field", "expected_field", "case_id_field"),
     *("threshold", "required", "repeats", "min_passes"),
 )
-_START_AFRESH = "Run without --eval-resume to start afresh."
+_OLDER_RUNS_NAMED = 3
 
 
-class Resumption(NamedTuple):
-    # The runs that are taken over, starting with the one that is finished.
-    uuids: list[str]
-    # By eval; later records override earlier ones.
-    stored: dict[str, list[CaseResult]]
-    # Set if that run was a rescore: the run with its outputs, as no target is to be called.
-    outputs: Run | None = None
-
-
-class _Unfinished(NamedTuple):
-    entry: Entry
-    # For an eval that has been resumed since, the latest run to carry on its results.
-    heirs: dict[str, Entry]
-
-
-def resumption(
-    store: Store, run: Run, selected: dict[str, list[str]], rescored: Run | None
-) -> Resumption:
-    """These evals' latest run with work left, and for what it did not select, earlier such runs.
-
-    With `rescored`, only a rescore of that run will do.
-    """
-    wanted = {key: set(ids) for key, ids in selected.items() if ids}
-    found = Resumption([], defaultdict(list))
-    load = cache(store.load)  # Several evals may have the same heir.
-    for entry, heirs in _unfinished(store, run, wanted):
-        is_latest = not found.uuids
-        if rescored and entry.summary.rescored_from != rescored.uuid:
-            continue
-        if entry.in_progress or (entry.summary.rescored_from and not is_latest):
-            if is_latest:
-                raise _refusal(entry.summary, "it is still in progress in another process.")
-            continue
-        earlier = store.load(entry.path)
-        outputs = rescored or _outputs_to_keep_to(store, earlier, run)
-        if outputs and not _has_scoring_left(earlier):
-            continue
-        if change := _change_since(earlier, run, calls_target=outputs is None):
-            if is_latest:
-                raise _refusal(earlier, f"{change}. {_START_AFRESH}")
-            break
-        found.uuids.append(earlier.uuid)
-        for result in (result for result in earlier.evals if result.key in wanted):
-            source = load(heirs[result.key].path) if result.key in heirs else earlier
-            found.stored[result.key][:0] = results = _results(source, result.key)
-            # A run that was cut off does not say which cases it selected, only how many.
-            is_cut_off = earlier.status == "incomplete"
-            had_all = not earlier.partial or (
-                is_cut_off and result.selected >= len(wanted[result.key])
-            )
-            wanted[result.key].difference_update(case.id for case in results)
-            if had_all or not wanted[result.key]:
-                del wanted[result.key]
-        if outputs:
-            return found._replace(outputs=outputs)
-        if earlier.rescored_from:
-            found.uuids.append(earlier.rescored_from)
-        if not wanted:
-            break
-    if not found.uuids:
-        raise EvalsError(
-            f"Nothing to resume: {store.directory} has no run of these evals that is incomplete or "
-            f"has errored cases that could be tried again. {_START_AFRESH}"
-        )
-    return found
-
-
-def _unfinished(store: Store, run: Run, wanted: Container[str]) -> Iterator[_Unfinished]:
-    """Newest first, each judged by what is still wanted when its turn comes."""
-    heirs: defaultdict[str | None, dict[str, Entry]] = defaultdict(dict)
-    for entry in store.newest_first():
-        summary = entry.summary
-        own_heirs = heirs[summary.uuid]
-        for uuid in (summary.resumed_from, *summary.also_resumed):
-            for result in summary.evals:
-                heirs[uuid].setdefault(result.key, own_heirs.get(result.key, entry))
-        own = [one for one in summary.evals if one.key in wanted and one.key not in own_heirs]
-        is_unfinished = summary.status == "incomplete" or any(map(_has_cases_left, own))
-        if own and is_unfinished and summary.shard == run.shard:
-            yield _Unfinished(entry, own_heirs)
-
-
-def _has_cases_left(result: EvalResult) -> bool:
-    return bool(result.errored or result.unreached)
-
-
-def _results(run: Run, key: str) -> list[CaseResult]:
-    result = next(result for result in run.evals if result.key == key)
-    return result.spare + [case for case in result.cases if case.was_run]
-
-
-def _outputs_to_keep_to(store: Store, earlier: Run, run: Run) -> Run | None:
-    """A rescore's outputs may be mixed with new ones only if they came from today's code."""
-    if not earlier.rescored_from:
-        return None
-    try:
-        source = store.load(earlier.rescored_from)
-    except StoreError:
-        if earlier.status == "complete" and not earlier.partial:
-            return earlier
-        why = "the run that it rescored is not in the store. Name it too, with --eval-rescore."
-        raise _refusal(earlier, why) from None
-    is_whole = earlier.status == "complete" and not source.rescored_from
-    return None if is_whole and not _change_since(source, run, calls_target=True) else source
-
-
-def _has_scoring_left(run: Run) -> bool:
-    trials = (trial for result in run.evals for case in result.cases for trial in case.all_trials)
-    return (
-        run.status == "incomplete"
-        or any(result.unreached for result in run.evals)
-        or any(trial.errored_in == "scorer" and not trial.altered for trial in trials)
-    )
-
-
-def _refusal(earlier: Run, why: str) -> EvalsError:
+def refusal(earlier: Run, why: str) -> EvalsError:
     return EvalsError(f"Cannot resume run {earlier.uuid[:8]}: {why}")
 
 
-def _change_since(earlier: Run, run: Run, *, calls_target: bool) -> str | None:
-    before, now = earlier.git, run.git
-    if (before and before.commit) != (now and now.commit):
-        return "the code has changed since (it ran at another git commit)"
-    if before and now:
-        datasets = {result.dataset_file for result in (*earlier.evals, *run.evals)}
-        if differing := before.differing_files(now) - datasets:
-            return f"the code has changed since ({', '.join(sorted(differing)[:5])})"
-    by_key = {result.key: result for result in earlier.evals}
+def evals_of(run: Run) -> dict[str, EvalResult]:
+    """Every eval that the run can pass on to a resume, by key."""
+    return {result.key: result for result in (*run.unselected, *run.evals)}
+
+
+def run_to_resume(store: Store, settings: RunSettings, keys: Set[str]) -> tuple[Run, set[str]]:
+    """The run that was named, or else the latest of these evals and this shard.
+
+    With it come the keys of the other evals that have been run since.
+    """
+    run_since: set[str] = set()
+    if settings.resume_from:
+        path = store.find(settings.resume_from)
+    else:
+        for entry in store.newest_first():
+            if entry.is_damaged:
+                why = f"{entry.summary.problems[0]} Name another run with --eval-resume-from."
+                raise refusal(entry.summary, why)
+            if entry.summary.shard != settings.shard:
+                continue
+            if keys & evals_of(entry.summary).keys():
+                path = entry.path
+                break
+            run_since.update(evals_of(entry.summary))
+        else:
+            raise EvalsError(
+                f"Nothing to resume: {store.directory} has no run of these evals. {START_AFRESH}"
+            )
+    earlier = store.load(path)
+    if is_in_progress(path):
+        raise refusal(earlier, "it is still in progress in another process.")
+    if earlier.started == NO_TIME:
+        raise refusal(earlier, "a baseline file keeps too little. Name the run itself.")
+    if not keys & evals_of(earlier).keys():
+        raise refusal(earlier, "it has none of the selected evals.")
+    if earlier.shard != settings.shard:
+        raise refusal(earlier, "it ran with another --eval-shard. Give the same one, or none.")
+    return earlier, run_since
+
+
+def has_work_left(earlier: Run, selected: Mapping[str, Sequence[str]], *, rescoring: bool) -> bool:
+    """Whether resuming could add anything. Under `rescoring`, no target may be called."""
+    if earlier.status == "incomplete":
+        return True
+    for key, result in evals_of(earlier).items():
+        ids = set(selected.get(key, ()))
+        cases = [case for case in result.cases if case.id in ids]
+        # A narrowed resume is complete in itself, and leaves the other cases to the next one.
+        if earlier.resumed_from and len(cases) < len(ids):
+            return True
+        if rescoring:
+            trials = (trial for case in cases for trial in case.all_trials)
+            if any(trial.errored_in == "scorer" and not trial.altered for trial in trials):
+                return True
+        elif any(case.status == "errored" for case in cases):
+            return True
+    return False
+
+
+def nothing_to_resume(store: Store, earlier: Run, keys: Set[str]) -> EvalsError:
+    message = (
+        f"Nothing to resume: run {earlier.uuid[:8]} is complete, and none of the selected cases "
+        f"has an error that could be tried again. {START_AFRESH}"
+    )
+    others = list(islice(_other_unfinished_runs(store, earlier, keys), _OLDER_RUNS_NAMED))
+    if others:
+        message += f" Or name an unfinished run with --eval-resume-from: {', '.join(others)}."
+    return EvalsError(message)
+
+
+def _other_unfinished_runs(store: Store, earlier: Run, keys: Set[str]) -> Iterable[str]:
+    continued: set[str | None] = {earlier.uuid}
+    for entry in store.newest_first():
+        run = entry.summary
+        continued.add(run.resumed_from)
+        own = [result for key, result in evals_of(run).items() if key in keys]
+        if not own or run.uuid in continued or run.shard != earlier.shard:
+            continue
+        if entry.in_progress or run.has_module_clash:
+            continue
+        is_narrowed_resume = run.resumed_from and (run.partial or run.unselected)
+        if run.status == "incomplete" or is_narrowed_resume or any(one.errored for one in own):
+            yield run.uuid[:8]
+
+
+def changes_since(
+    earlier: Run, run: Run, today: Inputs, settings: RunSettings, *, calls_target: bool
+) -> list[str]:
+    """Each thing that differs from the earlier run, or that cannot be shown to be the same."""
+    if earlier.inputs is None:
+        return ["possibly anything (the run has no record of what it read)"]
+    changes = list(_changed_options(earlier, run, calls_target=calls_target))
+    has_source = NO_FILE in earlier.inputs.files and NO_FILE in today.files
+    # Python puts angle brackets around a name that is not a file's, as in "<stdin>".
+    if not has_source and any(result.file.endswith(">") for result in run.evals):
+        changes.append("possibly the eval's code (it is in no file, so it cannot be compared)")
+    tracked: set[str] | None = set()
+    if earlier.git:
+        tracked = tracked_changes(earlier.git, settings.root)
+    if tracked is None:
+        changes.append("possibly any tracked file (git cannot compare with the run's commit)")
+        tracked = set()
+    # A dataset may be edited, as its rows are compared one by one.
+    datasets = earlier.dataset_files | run.dataset_files
+    return changes + changed_inputs(
+        earlier.inputs,
+        today,
+        tracked=tracked - datasets,
+        datasets=datasets,
+        ignore_env=settings.ignore_env,
+    )
+
+
+def _changed_options(earlier: Run, run: Run, *, calls_target: bool) -> Iterable[str]:
+    options = list(_DECIDE_A_SCORE)
+    if calls_target:
+        options.insert(0, "target")
+    earlier_evals = evals_of(earlier)
     for result in run.evals:
-        old = by_key.get(result.key, result)
-        for option in ("target", *_DECIDE_A_SCORE) if calls_target else _DECIDE_A_SCORE:
-            was, is_now = getattr(old.declaration, option), getattr(result.declaration, option)
-            if was != is_now:
-                return f"{result.label}'s {option} has changed since, from {was!r} to {is_now!r}"
-        if old.code_digest != result.code_digest:
-            return f"the code of {result.label}'s target or scorers has changed since"
-    return None
+        old = earlier_evals.get(result.key, result)
+        for option in options:
+            before, now = getattr(old.declaration, option), getattr(result.declaration, option)
+            if before != now:
+                yield f"{result.label}'s {option} (from {before!r} to {now!r})"
+        if calls_target and old.code_digest != result.code_digest:
+            yield f"the arguments or the model of {result.label}'s target"

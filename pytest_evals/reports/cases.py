@@ -6,7 +6,7 @@ from typing import Any
 from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.store.error_summary import gist
+from pytest_evals.store.error_summary import error_summary
 from pytest_evals.store.records import CaseResult, Declaration, Trial
 
 _LONGEST_VALUE = 500
@@ -43,7 +43,7 @@ def headline(case: Trial, declaration: Declaration) -> str:
     """How the case or trial came by its status, in one line."""
     if case.status == "errored":
         stage = f"{case.errored_in} error" if case.errored_in else "error"
-        return f"{stage}: {one_line(gist(case.error or ''))}"
+        return f"{stage}: {one_line(error_summary(case.error or ''))}"
     if case.status in ("skipped", "undecided"):
         return one_line(case.note or case.status)
     if isinstance(case, CaseResult) and case.trials:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_evals.analysis.bounds import lost_score
+from pytest_evals.analysis.changes import listed
 from pytest_evals.analysis.compare import counterpart
 from pytest_evals.analysis.gate import met
 from pytest_evals.reports import figures
@@ -98,6 +99,9 @@ def caveats(run: Run) -> list[str]:
         said.append(f"Partial run: judged only on the cases selected{share}.")
     if run.shard:
         said.append(f"Shard {run.shard[0]} of {run.shard[1]}: the figures cover only its cases.")
+    if run.resumed_despite:
+        changes = one_line(listed(run.resumed_despite), _LONGEST_REASON)
+        said.append(f"Resumed by force: it holds outputs from before a change to {changes}.")
     return said
 
 

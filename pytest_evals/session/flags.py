@@ -16,7 +16,8 @@ from pytest_evals.engine.settings import RunSettings, parse_shard
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.runs import DEFAULT_FOLDER
 
-_OVERRIDES: dict[str, Callable[[str], Any]] = {
+_TAKE_NO_VALUE = ("--eval-resume", "--eval-force-resume", "--eval-overlap")
+_OVERRIDES: dict[str, Callable[[str], object]] = {
     "concurrency": int,
     "timeout": float,
     "rate_limit": str,
@@ -26,17 +27,21 @@ _OVERRIDES: dict[str, Callable[[str], Any]] = {
 
 
 class Flags(NamedTuple):
+    """What the command line and the ini file ask for."""
+
     settings: RunSettings
     # Meta options that flags replace.
-    overrides: dict[str, Any]
+    overrides: dict[str, object]
 
 
 def read_flags(config: pytest.Config, root: Path) -> Flags:
     here, option = config.invocation_params.dir, config.getoption
-    folder = option("eval_dir")
+    eval_dir = root / DEFAULT_FOLDER
+    if folder := option("eval_dir"):
+        eval_dir = here / os.path.expanduser(folder)
     settings = RunSettings(
         root=root,
-        eval_dir=here / os.path.expanduser(folder) if folder else root / DEFAULT_FOLDER,
+        eval_dir=eval_dir,
         name=option("eval_name"),
         tags=option("eval_tag") or [],
         notes=option("eval_notes"),
@@ -44,6 +49,10 @@ def read_flags(config: pytest.Config, root: Path) -> Flags:
         baseline=_run_reference(config, "eval_baseline"),
         fail_on_regression=option("fail_on_regression"),
         resume=option("eval_resume"),
+        resume_from=_run_reference(config, "eval_resume_from"),
+        force_resume=option("eval_force_resume"),
+        ignore_env=_ini(config, "eval_ignore_env"),
+        overlap=option("eval_overlap") or _ini(config, "eval_overlap"),
         rescore=_run_reference(config, "eval_rescore"),
         shard=parse_shard(option("eval_shard")),
     )
@@ -54,6 +63,13 @@ def only_looks(config: pytest.Config) -> bool:
     """Whether pytest was asked to show what it would run, and to run none of it."""
     modes = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
     return any(config.getoption(mode, False) for mode in (*modes, "help", "markers", "cacheshow"))
+
+
+def _ini(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(name)
+    except (TypeError, ValueError) as error:
+        raise EvalsError(f"Cannot read the ini option {name}: {error}") from None
 
 
 def _run_reference(config: pytest.Config, name: str) -> str | Path | None:
@@ -74,10 +90,12 @@ def _min_pass_rate(config: pytest.Config) -> float | None:
         setting = config.getini("eval_min_pass_rate")
     except (TypeError, pytest.UsageError):
         setting = _toml_number(config)
-    return None if setting == "" else check_rate(setting, "eval_min_pass_rate")
+    if setting == "":
+        return None
+    return check_rate(setting, "eval_min_pass_rate")
 
 
-def _toml_number(config: pytest.Config) -> Any:
+def _toml_number(config: pytest.Config) -> object:
     """pytest 9 refuses a TOML number for a setting that pytest 8 can only read as text."""
     import tomllib
 
@@ -86,7 +104,7 @@ def _toml_number(config: pytest.Config) -> Any:
     return (document.get("pytest") or document["tool"]["pytest"])["eval_min_pass_rate"]
 
 
-def _overrides(config: pytest.Config) -> dict[str, Any]:
+def _overrides(config: pytest.Config) -> dict[str, object]:
     overrides = {}
     for name, convert in _OVERRIDES.items():
         if (value := config.getoption(f"eval_{name}")) is not None:
@@ -98,7 +116,11 @@ def _overrides(config: pytest.Config) -> dict[str, Any]:
 
 
 def intended_root(config: pytest.Config) -> Path:
-    """pytest picks its rootdir before it knows our flags, so it takes their paths for tests."""
+    """The rootdir that pytest would have picked, had it known our flags.
+
+    It picks one before plugins add their flags, and so takes the path in `--eval-json out.json`
+    for the path of a test. If that also made it read another ini file, the run is refused.
+    """
     here = config.invocation_params.dir
     words = [
         *os.environ.get("PYTEST_ADDOPTS", "").split(),
@@ -109,7 +131,7 @@ def intended_root(config: pytest.Config) -> Path:
         for flag, value in pairwise(words)
         if flag.startswith("--eval-")
         and "=" not in flag
-        and flag != "--eval-resume"
+        and flag not in _TAKE_NO_VALUE
         and os.path.exists(here / value)
     ]
     if not mistaken:
@@ -123,6 +145,7 @@ def intended_root(config: pytest.Config) -> Path:
         "rootdir_cmd_arg": config.getoption("rootdir"),
         "invocation_dir": here,
     }
+    # The parameters differ between versions of pytest.
     wanted = inspect.signature(determine_setup).parameters
     root, ini_file, *_ = determine_setup(**{name: known[name] for name in wanted})
     if ini_file != config.inipath:

@@ -8,9 +8,9 @@ _AFTER_FRAME = re.compile(r"^(?: *+\| )?(?=[^ \n])", re.MULTILINE)
 _GROUP_DRAWING = re.compile(r"^ ++(?:\||\+-.*)", re.MULTILINE)
 
 
-def gist(error: str) -> str:
+def error_summary(error: str) -> str:
     """The last exception's type and message, on one line."""
     frames = [frame.end() for frame in _FRAME.finditer(error)]
-    found = _AFTER_FRAME.search(error, frames[-1]) if frames else None
-    said = error[found.end() :] if found else error
-    return " ".join(_GROUP_DRAWING.sub("", said).split())
+    if frames and (found := _AFTER_FRAME.search(error, frames[-1])):
+        error = error[found.end() :]
+    return " ".join(_GROUP_DRAWING.sub("", error).split())

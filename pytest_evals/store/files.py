@@ -12,7 +12,7 @@ from pytest_evals.errors import StoreError
 from pytest_evals.store.records import FORMAT, Run
 
 STDOUT = Path("-")
-_CASES_A_PIECE = 200
+_CASES_PER_PIECE = 200
 _BETWEEN_CASES = b",\n    "
 
 
@@ -27,14 +27,16 @@ def write_run(path: Path, run: Run) -> None:
 def run_json(run: Run) -> Iterator[bytes]:
     """Indented JSON with one case a line, in pieces, so that a large run is not held twice."""
     encode = msgspec.json.Encoder().encode
-    slot = os.urandom(16).hex()
-    outline = replace(run, evals=[replace(result, cases=[slot]) for result in run.evals])
-    first, *rest = msgspec.json.format(encode(outline), indent=1).split(encode(slot))
+    # The run is indented with a marker in place of each eval's cases, and split at the markers.
+    marker = os.urandom(16).hex()
+    outline = replace(run, evals=[replace(result, cases=[marker]) for result in run.evals])
+    first, *rest = msgspec.json.format(encode(outline), indent=1).split(encode(marker))
     yield first
     for result, after in zip(run.evals, rest, strict=True):
-        for start in range(0, len(result.cases), _CASES_A_PIECE):
-            lines = map(encode, result.cases[start : start + _CASES_A_PIECE])
-            yield _BETWEEN_CASES * bool(start) + _BETWEEN_CASES.join(lines)
+        for start in range(0, len(result.cases), _CASES_PER_PIECE):
+            if start:
+                yield _BETWEEN_CASES
+            yield _BETWEEN_CASES.join(map(encode, result.cases[start : start + _CASES_PER_PIECE]))
         yield after
     yield b"\n"
 
@@ -46,6 +48,7 @@ def decode_run(data: bytes, origin: Path) -> Run:
         try:
             run = msgspec.json.decode(data, type=Run)
         except msgspec.ValidationError:
+            # A newer format need not fit these records, and that is the more useful thing to say.
             _check_format(msgspec.json.decode(data, type=_Versioned).format, origin)
             raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,49 +1,86 @@
-"""Which code a run ran."""
+"""What git knows of the code that a run ran."""
 
-import hashlib
 import os
+import re
 from pathlib import Path
 
+from pytest_evals.store.hashes import file_hash
 from pytest_evals.store.records import GitState
 
-# The path is the last of this many fields in each kind of `git status --porcelain=v2` line.
-_FIELDS = {"1": 9, "u": 11, "?": 2}
+# For each kind of line that `git status --porcelain=v2` gives for a tracked file, the number of
+# fields before the path.
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10}
 
 
 def git_state(root: Path) -> GitState | None:
     """None outside a repository. Paths in `changes` start at `root`."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+    top = _top_folder(root)
     if top is None:
         return None
-    import subprocess
-
-    command = "git --no-optional-locks status --porcelain=v2 --branch --no-renames -uall -z"
-    try:
-        status = subprocess.run(
-            command.split(), cwd=top, stdin=subprocess.DEVNULL, capture_output=True, check=True
-        )
-    except (OSError, subprocess.CalledProcessError):
+    lines = _git(top, "status", "--porcelain=v2", "--branch", "--no-renames", "-uall", "-z")
+    if lines is None:
         return None
-    commit, changes = None, {}
-    for line in map(os.fsdecode, status.stdout.split(b"\0")):
+    state = GitState(commit=None, dirty=False)
+    for line in lines:
         if line.startswith("# branch.oid ") and "(initial)" not in line:
-            commit = line.split()[-1]
+            state.commit = line.split()[-1]
+        elif line[0] in _FIELDS_BEFORE_PATH:
+            path = top / line.split(" ", _FIELDS_BEFORE_PATH[line[0]])[-1]
+            state.changes[relative_name(path, root)] = file_hash(path)
+            state.dirty = True
         # Other untracked files are mostly what runs leave behind: reports, logs, caches.
-        elif line[:1] in ("1", "u") or (line.startswith("?") and line.endswith(".py")):
-            path = top / line.split(" ", _FIELDS[line[0]] - 1)[-1]
-            changes[relative_name(path, root)] = _digest(path)
-    return GitState(commit, dirty=bool(changes), changes=changes)
+        elif line.startswith("?") and line.endswith(".py"):
+            state.dirty = True
+    return state
+
+
+def tracked_changes(before: GitState, root: Path) -> set[str] | None:
+    """The tracked files whose content is no longer what it was. None if git cannot tell."""
+    top = _top_folder(root)
+    if top is None:
+        return None
+    if before.commit is None:
+        paths = _git(top, "ls-files", "-z")
+    elif re.fullmatch("[0-9a-f]+", before.commit):
+        paths = _git(top, "diff", "--name-only", "--no-renames", "-z", before.commit, "--")
+    else:
+        return None
+    if paths is None:
+        return None
+    changed = {relative_name(top / path, root) for path in paths}
+    # A file that differed from the commit then is compared with what it was, not with the commit.
+    for name, digest in before.changes.items():
+        if file_hash(root / name) == digest:
+            changed.discard(name)
+        else:
+            changed.add(name)
+    return changed
 
 
 def relative_name(path: Path, root: Path) -> str:
     """A file's name in stored runs: the same on every machine and platform."""
-    name = Path(os.path.relpath(path, root)) if path.anchor == root.anchor else path
-    return name.as_posix().encode(errors="backslashreplace").decode()
+    # On Windows, no relative path leads to another drive.
+    if path.anchor == root.anchor:
+        path = Path(os.path.relpath(path, root))
+    return path.as_posix().encode(errors="backslashreplace").decode()
 
 
-def _digest(path: Path) -> str:
+def _top_folder(root: Path) -> Path | None:
+    for folder in (root, *root.parents):
+        if (folder / ".git").exists():
+            return folder
+    return None
+
+
+def _git(top: Path, *arguments: str) -> list[str] | None:
+    """The NUL-separated lines that git prints, or None if it is missing or fails."""
+    import subprocess
+
+    command = ["git", "--no-optional-locks", *arguments]
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    except OSError:
-        return "absent"
+        done = subprocess.run(
+            command, cwd=top, stdin=subprocess.DEVNULL, capture_output=True, check=True
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return [os.fsdecode(line) for line in done.stdout.split(b"\0") if line]

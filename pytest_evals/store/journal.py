@@ -1,4 +1,4 @@
-"""A run in progress: a header line, then one line for each result as it finishes."""
+"""A run in progress: a header line, then one line for each thing that must outlive a kill."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import msgspec
 
 from pytest_evals.errors import StoreError
 from pytest_evals.store.files import decode_run
-from pytest_evals.store.records import CaseResult, Run
+from pytest_evals.store.records import CaseResult, Inputs, Run
 
 if sys.platform == "win32":
     import msvcrt
@@ -21,21 +21,35 @@ else:
     import fcntl
 
     def _try_lock(descriptor: int, *, shared: bool) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB if shared else fcntl.LOCK_EX)
+        if shared:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        else:
+            # The writer waits, as a reader holds its lock only for an instant.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    """One record after the header. Exactly one field is set."""
+
     case: CaseResult | None = None
-    spare: CaseResult | None = None
+    # See `EvalResult.unfinished`.
+    unfinished: CaseResult | None = msgspec.field(default=None, name="spare")
+    inputs: Inputs | None = None
 
 
 class Journal:
     """Appends results unbuffered, so that killing the process loses none.
 
-    The file stays locked while it is open, which is how others know that the run is alive.
+    The header is the run as it begins, with all the results that it takes over from a resumed
+    run. A run exists only once that line is whole, so a resume that dies while it writes them
+    leaves the resumed run as the latest.
+
+    The file has a folder of its own, and both are removed if the header cannot be written. It
+    stays locked while it is open, which is how others know that the run is alive.
     """
 
     def __init__(self, path: Path, header: Run) -> None:
+        self.path = path
         self._file = path.open("xb", buffering=0)
         self._encode = msgspec.json.Encoder().encode
         self._torn = False
@@ -43,17 +57,22 @@ class Journal:
             _try_lock(self._file.fileno(), shared=False)
             self._file.seek(0)
             self._write(self._encode(header))
-        except OSError:
+            if header.resumed_from:
+                self.sync()
+        except BaseException:
             self._file.close()
             path.unlink()
+            path.parent.rmdir()
             raise
 
     def append(self, line: Line) -> None:
         self._write(self._encode(line))
 
     def _write(self, record: bytes) -> None:
-        # After a write that failed half-way, the next record needs a line of its own.
-        rest = b"\n%b\n" % record if self._torn else record + b"\n"
+        rest = record + b"\n"
+        if self._torn:
+            # The last write failed half-way, so this record needs a line of its own.
+            rest = b"\n" + rest
         self._torn = True
         while (written := self._file.write(rest)) < len(rest):
             rest = rest[written:]
@@ -77,6 +96,16 @@ def is_in_progress(path: Path) -> bool:
     return False
 
 
+def has_header(path: Path) -> bool:
+    """False for a run that is starting this instant, or that died as it started."""
+    try:
+        with path.open("rb") as file:
+            return file.readline().endswith(b"\n")
+    except OSError as error:
+        # A journal that cannot be read is reported when it is opened, not passed over.
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
 def read_journal(path: Path) -> Run:
     """The run so far, not yet concluded. A damaged line costs only its own result."""
     decode = msgspec.json.Decoder(Line).decode
@@ -91,16 +120,21 @@ def read_journal(path: Path) -> Run:
                     line = decode(text)
                     if line.case:
                         latest[line.case.eval][line.case.id] = line.case
-                    if line.spare:
-                        evals[line.spare.eval].spare.append(line.spare)
+                    if line.unfinished:
+                        evals[line.unfinished.eval].unfinished.append(line.unfinished)
+                    if line.inputs:
+                        run.add_inputs(line.inputs)
                 except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
-                    damaged += bool(text.strip())
+                    if text.strip():
+                        damaged += 1
     except OSError as error:
         raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
     for key, result in evals.items():
         result.cases = list(latest[key].values())
-    alive = is_in_progress(path)
-    run.problems.append("The run is still in progress." if alive else "The run was cut off.")
+    if is_in_progress(path):
+        run.problems.append("The run is still in progress.")
+    else:
+        run.problems.append("The run was cut off.")
     if damaged:
         run.problems.append(f"{damaged} half-written or damaged record(s) could not be read.")
     return run

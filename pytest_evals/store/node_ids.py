@@ -10,8 +10,9 @@ _LONGEST = 60
 
 
 def case_name(case_id: str, variant: str | None) -> str:
-    prefix = "" if variant is None else f"{_shell_safe(variant)}:"
-    return f"case[{prefix}{_shell_safe(case_id)}]"
+    if variant is None:
+        return f"case[{_shell_safe(case_id)}]"
+    return f"case[{_shell_safe(variant)}:{_shell_safe(case_id)}]"
 
 
 def case_node_id(result: EvalResult, case_id: str) -> str:
@@ -20,6 +21,7 @@ def case_node_id(result: EvalResult, case_id: str) -> str:
 
 
 def _shell_safe(text: str) -> str:
+    """The text if a shell takes it unquoted, or else its readable part and a hash of the whole."""
     if 0 < len(text) <= _LONGEST and not _UNSAFE.search(text):
         return text
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=5).hexdigest()

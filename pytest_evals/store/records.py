@@ -5,11 +5,14 @@ A field without a default is always written; one that holds its default is left 
 
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 FORMAT = 1
 # When a baseline "started": it holds no time, so the same results give the same bytes.
 NO_TIME = "1970-01-01T00:00:00+00:00"
+# The "file" of an eval that was declared in a notebook, at a prompt or in `python -c`.
+NO_FILE = "<interactive>"
 
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided", "skipped"]
 Stage: TypeAlias = Literal["fixture", "target", "scorer"]
@@ -259,24 +262,44 @@ class EvalResult(Struct, kw_only=True, omit_defaults=True):
     new: bool = False
     variant_comparison: Comparison | None = None
     concurrency: int = 1
-    # Hash of the target's and scorers' code, which stands in for git outside a repository.
+    # Hash of the plain values that the target was made with. In older runs it covers code too.
     code_digest: str = ""
     # The dataset's file, from the project root. Editing it does not count as changing the code.
     dataset_file: str | None = None
-    # Paid results kept for --eval-resume that are not this run's cases: trials of a case that
-    # did not finish, and the resumed run's results that were not reached.
-    spare: list[CaseResult] = []
-    # How many cases those belong to.
+    # Paid work that is kept for --eval-resume, and is not among `cases`: outputs that wait for
+    # their scores, trials of a case that did not finish, and results of the resumed run that this
+    # one did not reach. A later record of a trial overrides an earlier one.
+    unfinished: list[CaseResult] = field(default_factory=list, name="spare")
+    # Only older runs have this count of the cases in `unfinished`.
     unreached: int = 0
+    # It holds outputs from before and after the changes in `Run.resumed_despite`.
+    mixed: bool = False
 
     @classmethod
-    def empty(cls, name: str, file: str, declaration: Declaration, **fields: Any) -> "EvalResult":
+    def empty(
+        cls, name: str, file: str, declaration: Declaration, **fields: object
+    ) -> "EvalResult":
         """An eval with no results yet."""
-        counts = ("available", "selected", "total", "passed", "failed", "errored", "undecided")
-        blank: dict[str, Any] = dict.fromkeys((*counts, "skipped"), 0)
-        blank |= {"pass_rate": None, "interval": None, "cases": []}
-        blank |= {"mean_scores": {}, "score_counts": {}, "metrics": {}}
-        return cls(name=name, file=file, declaration=declaration, **(blank | fields))
+        blank = cls(
+            name=name,
+            file=file,
+            declaration=declaration,
+            available=0,
+            selected=0,
+            total=0,
+            passed=0,
+            failed=0,
+            errored=0,
+            undecided=0,
+            skipped=0,
+            pass_rate=None,
+            interval=None,
+            mean_scores={},
+            score_counts={},
+            metrics={},
+            cases=[],
+        )
+        return replace(blank, **fields)
 
     @property
     def label(self) -> str:
@@ -305,13 +328,28 @@ class Gate(Struct):
 
 
 class GitState(Struct, omit_defaults=True):
+    """The repository as a run found it."""
+
     commit: str | None
+    # A tracked file differed from the commit, or there was an untracked Python file.
     dirty: bool
-    # Hash of each changed tracked file and each untracked Python file, by path.
+    # Hash of each tracked file that differed from the commit, by path.
     changes: dict[str, str] = {}
 
-    def differing_files(self, other: "GitState") -> set[str]:
-        return {path for path, _ in self.changes.items() ^ other.changes.items()}
+
+class FileState(Struct, omit_defaults=True):
+    """A file as a run found it."""
+
+    digest: str
+    # Hash of each environment variable that the file names and that was set, secrets aside.
+    variables: dict[str, str] = {}
+
+
+class Inputs(Struct):
+    """The project's files that a run imported or opened, by path."""
+
+    # None marks a file that the run wrote to, which is therefore never compared.
+    files: dict[str, FileState | None]
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -329,6 +367,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     tags: list[str] = []
     notes: str | None = None
     git: GitState | None = None
+    # None in a baseline, and in a run that was stored before inputs were recorded.
+    inputs: Inputs | None = None
     # Narrowed by -k, -m, --lf or a node id.
     partial: bool = False
     # Narrowed by how the cases fared last time, as by --lf.
@@ -340,16 +380,35 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     fail_on_regression: RegressionRule | None = None
     # What went wrong outside the cases, such as an interrupt. Each fails the gate.
     problems: list[str] = []
+    # One of those is that two modules shared a name, so no result of this run may be reused.
+    has_module_clash: bool = False
+    # What had changed when this run, or one whose outputs it holds, was resumed by force.
+    resumed_despite: list[str] = []
+    # The resumed run's evals that this one did not select, kept for the next resume.
+    unselected: list[EvalResult] = []
     # What the comparison with the baseline found beyond each eval's own figures.
     missing: list[MissingEval] = []
     pooled: PooledTest | None = None
     # Uuids of other runs.
     baseline: str | None = None
     resumed_from: str | None = None
-    # Earlier runs that supplied what the resumed one had not selected.
+    # Only older runs have this, from when one resume could draw on several runs.
     also_resumed: list[str] = []
     rescored_from: str | None = None
     merged_from: list[str] = []
+
+    @property
+    def dataset_files(self) -> set[str]:
+        evals = (*self.evals, *self.unselected)
+        return {result.dataset_file for result in evals if result.dataset_file}
+
+    def add_inputs(self, seen: Inputs) -> None:
+        """A file keeps the state in which it was first seen, unless it has been written to."""
+        if self.inputs is None:
+            self.inputs = Inputs({})
+        for name, state in seen.files.items():
+            if state is None or name not in self.inputs.files:
+                self.inputs.files[name] = state
 
     def title(self, result: EvalResult) -> str:
         """An eval's label, with its file only where another eval has the same label."""

@@ -10,6 +10,7 @@ import pytest
 from doc_blocks import ROOT
 from made_runs import case, result, run
 
+from pytest_evals.analysis.verdict import conclude
 from pytest_evals.cli.main import main
 from pytest_evals.store.files import read_run, write_run
 from pytest_evals.store.records import GitState, MetricBound
@@ -42,7 +43,7 @@ def write(name, made):
 
 
 def store(*runs):
-    folder = Store(Path(".evals"))
+    folder = Store(Path(".evals"), conclude)
     for second, made in enumerate(runs):
         made.started = f"2026-01-02T03:04:{second:02}.000000+00:00"
         folder.finish(made, folder.begin(made))
@@ -278,7 +279,7 @@ def test_prune_spares_other_files_and_a_run_in_progress(command):
     journal = folder.begin(running)
     Path(".evals/notes.txt").touch()
     assert command("prune --keep 1 --json") == {"deleted": [old.uuid]}
-    assert [item["uuid"] for item in command("list --json")] == [new.uuid, running.uuid]
+    assert [item["uuid"] for item in command("list --json")] == [running.uuid, new.uuid]
     assert Path(".evals/notes.txt").exists()
     journal.close()
 

@@ -150,6 +150,7 @@ def test_repeats_variants_groups_and_metrics_then_a_regression(pytester, run_sui
 
 def test_resume_and_rescore_give_the_figures_of_a_clean_run(pytester, run_suite, monkeypatch):
     pytester.makepyfile(evals=SUITE)
+    pytester.makeini("[pytest]\neval_ignore_env = DOWN")
     clean = figures(json.loads(evaluate("Parity").path.read_bytes()))
     with monkeypatch.context() as patch:
         patch.setenv("DOWN", "1")

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 from report_runs import case, errored, hostile_runs, result, run_of, scored, trial
 
+from pytest_evals.analysis.baseline import encode_baseline
 from pytest_evals.reports.terminal import render_case, render_diff, render_list, render_run
 from pytest_evals.reports.text import printable
-from pytest_evals.store.baseline import encode_baseline
 from pytest_evals.store.files import decode_run
 from pytest_evals.store.records import Usage
 

@@ -4,7 +4,7 @@ import pydantic
 import pytest
 
 from pytest_evals import Eval, contains_all, exact_match, llm_judge, not_contains
-from pytest_evals.store.error_summary import gist
+from pytest_evals.store.error_summary import error_summary
 
 
 class Base(Eval):
@@ -45,11 +45,11 @@ def grouped(question):
 )
 def test_an_errors_headline_starts_with_its_type_and_message(tmp_path, target, start):
     report = Base.evaluate(target=target, eval_dir=tmp_path)
-    said = gist(report.cases[0].error)
+    said = error_summary(report.cases[0].error)
     assert said.startswith(start)
     assert not {"|", "\n"} & set(said)
     assert "---" not in said
-    assert gist(said) == said
+    assert error_summary(said) == said
     assert f"target error: {start}" in str(report)
 
 

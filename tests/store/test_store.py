@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sandbox import refuse_constant
 
 from pytest_evals import Eval
+from pytest_evals.analysis.verdict import conclude
 from pytest_evals.errors import StoreError
 from pytest_evals.store.files import decode_run, run_json
 from pytest_evals.store.journal import Line, read_journal
@@ -54,7 +55,7 @@ def stored_output(value, folder):
 
     report = Returning.evaluate(eval_dir=folder, max_cases=1)
     run = json.loads(report.path.read_bytes(), parse_constant=refuse_constant)
-    assert Store(folder).load("latest").evals[0].cases == report.cases
+    assert Store(folder, conclude).load("latest").evals[0].cases == report.cases
     return run["evals"][0]["cases"][0]
 
 
@@ -82,12 +83,12 @@ def test_a_journal_cut_at_any_byte_keeps_every_whole_line(tmp_path):
     report = Passing.evaluate(eval_dir=tmp_path / "first")
     header = msgspec.structs.replace(report.run, evals=[], problems=[])
     header.evals = [msgspec.structs.replace(report.run.evals[0], cases=[])]
-    store = Store(tmp_path / "second")
+    store = Store(tmp_path / "second", conclude)
     journal = store.begin(header)
     for case in report.cases:
         journal.append(Line(case=case))
     journal.close()
-    path = store.journal_path(header)
+    path = journal.path
     content = path.read_bytes()
     for length in range(content.index(b"\n"), len(content)):
         path.write_bytes(content[:length])
@@ -101,7 +102,7 @@ def test_a_damaged_latest_run_is_not_passed_over(tmp_path):
     for file in path.parent.iterdir():
         file.write_bytes(file.read_bytes()[:50])
     with pytest.raises(StoreError, match="damaged"):
-        Store(tmp_path).load("latest")
+        Store(tmp_path, conclude).load("latest")
     assert Passing.evaluate(eval_dir=tmp_path, concurrency=2).passed == 3
 
 

@@ -7,7 +7,6 @@ new baseline shows just the cases that changed.
 import hashlib
 import uuid
 from operator import attrgetter
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from pytest_evals.analysis.metrics import LATENCY_METRICS
 from pytest_evals.analysis.usable import why_no_baseline
 from pytest_evals.errors import EvalsError
-from pytest_evals.store.error_summary import gist
+from pytest_evals.store.error_summary import error_summary
 from pytest_evals.store.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
 
 _LONGEST_TEXT = 400
@@ -61,7 +60,7 @@ def _encode_eval(result: EvalResult) -> bytes:
     header = replace(
         result,
         cases=[],
-        spare=[],
+        unfinished=[],
         metrics=result.metrics | dict.fromkeys(LATENCY_METRICS),
         comparison=None,
         variant_comparison=None,
@@ -81,16 +80,18 @@ def _encode_case(case: CaseResult) -> bytes:
 def _small_case(case: CaseResult) -> CaseResult:
     output = _shortened(case.output)
     # Marked as cut, so that --eval-rescore refuses what is no longer the whole answer.
-    is_cut = output is not case.output or bool(case.trace or case.agent_run or case.trials)
+    altered = case.altered
+    if output is not case.output or case.trace or case.agent_run or case.trials:
+        altered = tuple(sorted({*altered, "cut"}))
     return CaseResult(
         id=case.id,
         status=case.status,
         output=output,
         scores=case.scores,
-        error=case.error and _shortened(gist(case.error)),
+        error=case.error and _shortened_text(error_summary(case.error)),
         errored_in=case.errored_in,
         digest=case.digest,
-        altered=tuple(sorted({*case.altered, "cut"})) if is_cut else case.altered,
+        altered=altered,
         trials=case.trials and [_small_trial(trial) for trial in case.trials],
         input=None,
         expected=None,
@@ -114,11 +115,20 @@ def _small_trial(trial: Trial) -> Trial:
     )
 
 
-def _shortened(value: Any) -> Any:
-    """Both ends of a long value, since an answer often comes last."""
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+def _shortened(value: object) -> object:
+    """The value itself if it is short, or else the ends of its text or its JSON."""
+    if isinstance(value, str):
+        return _shortened_text(value)
+    text = msgspec.json.encode(value).decode()
     if len(text) <= _LONGEST_TEXT:
         return value
+    return _shortened_text(text)
+
+
+def _shortened_text(text: str) -> str:
+    """Both ends of a long text, since an answer often comes last."""
+    if len(text) <= _LONGEST_TEXT:
+        return text
     end = _LONGEST_TEXT // 2 - 10
     return f"{text[:end]} [...] {text[-end:]}"
 

@@ -1,0 +1,59 @@
+"""What differs between the inputs of two runs, which decides whether their results may be mixed."""
+
+from collections.abc import Container, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from pytest_evals.store.records import Inputs
+
+_PROSE = (".md", ".rst")
+# The shell and pytest set these anew for each command.
+_ALWAYS_IGNORED = ("_", "PWD", "OLDPWD", "SHLVL", "PYTEST_*")
+_MOST_NAMED = 5
+
+
+def is_ignored(variable: str, ignore_env: Iterable[str]) -> bool:
+    return any(fnmatchcase(variable, pattern) for pattern in (*_ALWAYS_IGNORED, *ignore_env))
+
+
+def changed_inputs(
+    ours: Inputs,
+    theirs: Inputs,
+    *,
+    tracked: Iterable[str],
+    datasets: Container[str],
+    ignore_env: Sequence[str],
+) -> list[str]:
+    """The files that differ, then the environment variables, each with a `$` before its name.
+
+    A file that both runs read is compared by its hash and by the variables that it names.
+    `tracked` are the files that differ according to git. Each of those counts too, unless it is
+    prose that neither run read. A file that either run wrote to never counts.
+    """
+    files, variables = set(), set()
+    read_by_both = ours.files.keys() & theirs.files.keys()
+    for name in read_by_both:
+        one, other = ours.files[name], theirs.files[name]
+        if one is None or other is None or name in datasets:
+            continue
+        if one.digest != other.digest:
+            files.add(name)
+        else:
+            for variable, _ in one.variables.items() ^ other.variables.items():
+                if not is_ignored(variable, ignore_env):
+                    variables.add(f"${variable}")
+    opened = ours.files | theirs.files
+    for name in set(tracked) - read_by_both:
+        if name in opened:
+            if opened[name] is not None:
+                files.add(name)
+        elif not name.lower().endswith(_PROSE):
+            files.add(name)
+    return sorted(files) + sorted(variables)
+
+
+def listed(changes: Sequence[str]) -> str:
+    """The first few changes, for a message."""
+    text = ", ".join(changes[:_MOST_NAMED])
+    if len(changes) > _MOST_NAMED:
+        text += f" and {len(changes) - _MOST_NAMED:,} more"
+    return text
