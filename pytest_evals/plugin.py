@@ -71,6 +71,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.add_cleanup(
         lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None
     )
+    if early_config.known_args_namespace.evals:
+        from pytest_evals.session.wiring import watcher_of
+
+        # A conftest.py may read a prompt or set a variable, so watching starts before any loads.
+        watcher_of(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:

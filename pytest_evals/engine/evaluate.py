@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any
 from pytest_evals.declare.eval import Eval
 from pytest_evals.declare.options import Options, check_option
 from pytest_evals.declare.plan import Plan, make_plans
+from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.engine.launcher import Launcher, concurrency_hint
 from pytest_evals.engine.progress import Progress
 from pytest_evals.engine.recorder import RunRecorder, Selection
-from pytest_evals.engine.settings import RunSettings, in_shard, parse_shard
+from pytest_evals.engine.settings import (
+    RunSettings,
+    ignored_variables_in_ini,
+    in_shard,
+    parse_shard,
+)
 from pytest_evals.engine.sweep import Sweep
 from pytest_evals.errors import DeclarationError, suggestion
 from pytest_evals.report import Report
-from pytest_evals.store.records import Scope
+from pytest_evals.store.records import Inputs, Scope
 from pytest_evals.store.runs import DEFAULT_FOLDER, project_root
 from pytest_evals.values.secrets import Secrets
 
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
 
 _RUN_KEYWORDS = (
     *("name", "tags", "notes", "eval_dir", "resume", "rescore"),
+    *("resume_from", "force_resume", "ignore_env", "overlap"),
     *("baseline", "fail_on_regression", "shard", "progress"),
 )
 
@@ -34,6 +41,21 @@ class Evaluation:
         _check_keywords(keywords)
         self._stream = sys.stderr if chosen.pop("progress", True) else None
         settings = _settings(chosen)
+        self._watcher = InputWatcher()
+        try:
+            self._watcher.report_to(self._saw, settings)
+            self._watcher.report_caller()
+            self._begin(cls, keywords, settings)
+        except BaseException:
+            self._watcher.stop()
+            raise
+
+    def _saw(self, inputs: Inputs) -> None:
+        # What is seen before the run begins reaches its header through EarlierResults.
+        if hasattr(self, "_recorder"):
+            self._recorder.saw(inputs)
+
+    def _begin(self, cls: type[Eval], keywords: dict[str, Any], settings: RunSettings) -> None:
         secrets = Secrets()
         plans = make_plans(cls, keywords, settings.root, secrets)
         _refuse_fixtures(plans[0], rescoring=bool(settings.rescore))
@@ -43,7 +65,12 @@ class Evaluation:
         self._sweeps: list[Sweep] = []
         scope = Scope(paths=[plans[0].result.node_id], collected=[plan.key for plan in plans])
         self._recorder = RunRecorder(
-            settings, selections, secrets, scope=scope, on_store_error=self._stop
+            settings,
+            selections,
+            secrets,
+            watcher=self._watcher,
+            scope=scope,
+            on_store_error=self._stop,
         )
         self._launcher = Launcher(self._recorder, secrets)
         self._plans = plans
@@ -98,6 +125,7 @@ class Evaluation:
         recorder = self._recorder
         for sweep in self._sweeps:
             sweep.halt()
+        self._watcher.stop()
         recorder.seal()
         if problem:
             recorder.note_problem(problem)
@@ -131,13 +159,17 @@ def _check_keywords(keywords: dict[str, Any]) -> None:
 def _settings(chosen: dict[str, Any]) -> RunSettings:
     root = project_root()
     tags = chosen.pop("tags", None) or []
-    for name in ("baseline", "rescore"):
+    for name in ("baseline", "rescore", "resume_from"):
         if isinstance(report := chosen.get(name), Report):
             chosen[name] = report.path
     for name in ("name", "notes"):
         if chosen.get(name) is not None:
             chosen[name] = str(chosen[name])
+    ignored = chosen.pop("ignore_env", None) or []
+    if isinstance(ignored, str):
+        ignored = ignored.split()
     return RunSettings(
+        ignore_env=[*ignored_variables_in_ini(root), *ignored],
         root=root,
         eval_dir=Path(chosen.pop("eval_dir", None) or root / DEFAULT_FOLDER).absolute(),
         tags=[tags] if isinstance(tags, str) else [str(tag) for tag in tags],

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_evals.analysis.compare import check_comparable, counterpart
+from pytest_evals.analysis.compare import check_comparable
 from pytest_evals.analysis.verdict import ExtraMetrics, conclude
-from pytest_evals.engine.earlier import check_rescorable, stored_durations
+from pytest_evals.engine.earlier import EarlierResults
+from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.progress import Tally
-from pytest_evals.engine.resuming import Resumption, resumption
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import StoreError
 from pytest_evals.store.git import git_state
 from pytest_evals.store.journal import Line
-from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Run, Scope
+from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Inputs, Run, Scope
 from pytest_evals.store.runs import Store
 from pytest_evals.values.secrets import Secrets
 from pytest_evals.values.snapshot import Snapshot
@@ -42,12 +42,13 @@ class RunRecorder:
         selections: Sequence[Selection],
         secrets: Secrets,
         *,
+        watcher: InputWatcher,
         scope: Scope,
         partial: bool = False,
         chosen_by_outcome: bool = False,
         on_store_error: Callable[[], None],
     ) -> None:
-        self.store = Store(settings.eval_dir)
+        self.store = Store(settings.eval_dir, conclude)
         self.run = run = _new_run(settings, selections, secrets)
         run.scope, run.partial, run.chosen_by_outcome = scope, partial, chosen_by_outcome
         self.evals = {result.key: result for result in run.evals}
@@ -58,51 +59,23 @@ class RunRecorder:
         self.baseline = self.store.load(settings.baseline) if settings.baseline else None
         if self.baseline:
             check_comparable(self.baseline, [(one.result, one.ids) for one in selections])
-        # By eval, results to resume and outputs to rescore.
-        self._resumed: dict[str, list[CaseResult]] = {}
-        self._outputs: dict[str, list[CaseResult]] = {}
-        rescored = self.store.load(settings.rescore) if settings.rescore else None
-        if settings.resume:
-            selected = {one.result.key: one.ids for one in selections}
-            self._take_over(resumption(self.store, run, selected, rescored))
-        elif rescored:
-            self._take_outputs(rescored)
-        self._durations: dict[str, dict[str, float]] = {}
+        selected = {one.result.key: one.ids for one in selections}
+        self._earlier = EarlierResults(self.store, settings, run, selected, watcher)
         self._lock = threading.Lock()
         self._on_store_error = on_store_error
         self._is_open = True
         self._began = time.monotonic()
         self._journal = self.store.begin(run)
-        self.path: Path = self.store.journal_path(run)
-        # Copied first, so that this run can be killed and resumed in its turn.
-        for cases in self._resumed.values():
-            for case in cases:
-                self.spare(case)
-
-    def _take_over(self, found: Resumption) -> None:
-        self.run.resumed_from, *self.run.also_resumed = found.uuids
-        self._resumed = found.stored
-        if found.outputs:
-            self._take_outputs(found.outputs)
-
-    def _take_outputs(self, earlier: Run) -> None:
-        check_rescorable(earlier, self.run.evals)
-        self.run.rescored_from = earlier.uuid
-        for key, result in self.evals.items():
-            if source := counterpart(earlier, result, self.run.evals):
-                self._outputs[key] = source.spare + source.cases
-                result.declaration.target = source.declaration.target
+        self.path: Path = self._journal.path
 
     def briefing(self, key: str, ids: Sequence[str], *, ordered: bool) -> Briefing:
         """For these cases. With `ordered` they will start in order, and need no durations."""
-        briefing = Briefing(resumed=_by_id(self._resumed.get(key), ids))
+        briefing = Briefing(resumed=_by_id(self._earlier.resumed(key), ids))
         if self.run.rescored_from:
-            briefing.outputs = _by_id(self._outputs.get(key), ids)
+            briefing.outputs = _by_id(self._earlier.outputs(key), ids)
         result = self.evals[key]
         if not ordered and result.selected * result.declaration.repeats > result.concurrency > 1:
-            if key not in self._durations:
-                self._durations[key] = stored_durations(self.store, key, result.selected)
-            known = self._durations[key]
+            known = self._earlier.durations(key)
             briefing.durations = {case_id: known[case_id] for case_id in ids if case_id in known}
         return briefing
 
@@ -120,8 +93,14 @@ class RunRecorder:
     def spare(self, result: CaseResult) -> None:
         with self._lock:
             if self._is_open:
-                self.evals[result.eval].spare.append(result)
-                self._append(Line(spare=result))
+                self.evals[result.eval].unfinished.append(result)
+                self._append(Line(unfinished=result))
+
+    def saw(self, inputs: Inputs) -> None:
+        with self._lock:
+            if self._is_open:
+                self.run.add_inputs(inputs)
+                self._append(Line(inputs=inputs))
 
     def _append(self, line: Line) -> None:
         try:
@@ -156,10 +135,9 @@ class RunRecorder:
         self.run.duration = time.monotonic() - self._began
         for key, result in self.evals.items():
             result.cases = list(self._recorded[key].values())
-            if result.spare:
+            if result.unfinished:
                 done = {case.id for case in self.results[key].values() if case.was_run}
-                result.spare = [case for case in result.spare if case.id not in done]
-                result.unreached = len({case.id for case in result.spare})
+                result.unfinished = [case for case in result.unfinished if case.id not in done]
         conclude(self.run, self.baseline, extra_metrics)
 
     def save(self) -> None:

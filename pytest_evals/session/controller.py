@@ -1,5 +1,6 @@
 """Recording the run, and turning its gate into pytest's exit code."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.recorder import RunRecorder
 from pytest_evals.engine.reuse import Briefing
 from pytest_evals.engine.tracebacks import format_error
@@ -17,7 +19,7 @@ from pytest_evals.session.flags import Flags, only_looks
 from pytest_evals.session.outputs import Outputs
 from pytest_evals.session.protocol import Crew, Manifest, Share
 from pytest_evals.session.signals import interrupt_on_sigterm
-from pytest_evals.store.records import CaseResult, EvalResult
+from pytest_evals.store.records import CaseResult, EvalResult, Inputs
 from pytest_evals.values.secrets import Secrets
 
 _CAPTURED_CHARACTERS = 10_000
@@ -39,6 +41,7 @@ class Controller:
         outputs: Outputs,
         secrets: Secrets,
         collection: Collection,
+        watcher: InputWatcher,
     ) -> None:
         self._config = config
         self._flags = flags
@@ -60,6 +63,17 @@ class Controller:
         self.late_errors: list[str] = []
         self.on_begin: Callable[[], None] = lambda: None
         self.on_end: Callable[[], None] = lambda: None
+        self._seen_early: list[Inputs] = []
+        self._seen_lock = threading.RLock()
+        self.watcher = watcher
+        watcher.report_to(self.saw, flags.settings)
+
+    def saw(self, inputs: Inputs) -> None:
+        with self._seen_lock:
+            if self.has_run:
+                self.recorder.saw(inputs)
+            else:
+                self._seen_early.append(inputs)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -104,6 +118,7 @@ class Controller:
                 settings,
                 selections,
                 self._secrets,
+                watcher=self.watcher,
                 scope=manifest.scope,
                 partial=manifest.partial,
                 chosen_by_outcome=manifest.chosen_by_outcome,
@@ -111,7 +126,10 @@ class Controller:
             )
         except EvalsError as error:
             raise pytest.UsageError(self._secrets.mask(str(error))) from None
-        self.has_run = True
+        with self._seen_lock:
+            self.has_run = True
+            for inputs in self._seen_early:
+                self.recorder.saw(inputs)
         self._scores_are_heard = bool(self._config.hook.pytest_evals_score.get_hookimpls())
         if not selections and (manifest.found or not may_be_excused):
             self.recorder.note_problem("A gate is stated, but no case was selected.")
@@ -152,6 +170,11 @@ class Controller:
 
     def problem(self, text: str) -> None:
         if self.has_run:
+            self.recorder.note_problem(text)
+
+    def clash(self, text: str) -> None:
+        if self.has_run:
+            self.recorder.run.has_module_clash = True
             self.recorder.note_problem(text)
 
     def idled(self, key: str, seconds: float) -> None:
@@ -255,7 +278,7 @@ class Controller:
         recorder = self.recorder
         # A target may import its modules only when it is called.
         for _, message in self._collection.clashes.find():
-            recorder.note_problem(message)
+            self.clash(message)
         recorder.seal()
         self.on_end()
         for results in recorder.results.values():

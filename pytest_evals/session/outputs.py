@@ -35,6 +35,7 @@ class Outputs:
         junit = config.getoption("xmlpath", None)
         self.junit = here / os.path.expanduser(os.path.expandvars(junit)) if junit else None
         taken = {f"--eval-{flag}'s file": path_of(flag) for flag in ("baseline", "rescore")}
+        taken["--eval-resume-from's file"] = path_of("resume_from")
         for kind, path in self._paths.items():
             if path.is_dir() or path.suffix == ".py" or path.name == "-" or is_in_a_store(path):
                 raise EvalsError(f"--eval-{kind} needs the path of a file to write, not {path}.")

@@ -4,6 +4,7 @@ import gc
 
 import pytest
 
+from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.errors import EvalsError
 from pytest_evals.session.collection import Collection
 from pytest_evals.session.flags import intended_root, only_looks, read_flags
@@ -13,6 +14,15 @@ from pytest_evals.session.running import CaseRunner
 from pytest_evals.session.tidy import TidyReports
 from pytest_evals.session.tries import FreshFixtures
 from pytest_evals.values.secrets import Secrets
+
+_WATCHER = pytest.StashKey[InputWatcher]()
+
+
+def watcher_of(config: pytest.Config) -> InputWatcher:
+    if _WATCHER not in config.stash:
+        config.stash[_WATCHER] = InputWatcher()
+        config.add_cleanup(config.stash[_WATCHER].stop)
+    return config.stash[_WATCHER]
 
 
 def install(config: pytest.Config) -> None:
@@ -47,6 +57,8 @@ def install(config: pytest.Config) -> None:
         from pytest_evals.session.worker import ControllerLink
 
         link = ControllerLink(config, collection)
+        variables = config.workerinput["evals_variables"]  # type: ignore[attr-defined]
+        watcher_of(config).report_to(link.saw, flags.settings, variables)
         link.runner = collection.runner = CaseRunner(config, link, secrets)
         register(link, "evals-link")
         register(link.runner, "evals-runner")
@@ -54,7 +66,7 @@ def install(config: pytest.Config) -> None:
     from pytest_evals.session.controller import Controller
     from pytest_evals.session.terminal import Terminal
 
-    controller = Controller(config, flags, outputs, secrets, collection)
+    controller = Controller(config, flags, outputs, secrets, collection, watcher_of(config))
     register(controller, "evals-recorder")
     register(Terminal(config, controller), "evals-terminal")
     if _is_distributed(config):

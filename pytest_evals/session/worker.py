@@ -8,6 +8,7 @@ import _thread
 import signal
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,7 +20,7 @@ from pytest_evals.session.collection import Collection
 from pytest_evals.session.protocol import CHANNEL, Share
 from pytest_evals.session.running import CaseRunner
 from pytest_evals.session.xdist_internals import queued_indices, serialise_sends
-from pytest_evals.store.records import CaseResult
+from pytest_evals.store.records import CaseResult, Inputs
 
 
 class ControllerLink:
@@ -50,7 +51,7 @@ class ControllerLink:
     def pytest_sessionfinish(self) -> None:
         # A target may import its modules only when it is called.
         for _, message in self._collection.clashes.find():
-            self._send("problem", message)
+            self._send("clash", message)
 
     def _receive(self, message: tuple[Any, ...]) -> None:
         """Runs on execnet's receiving thread."""
@@ -93,6 +94,10 @@ class ControllerLink:
 
     def spare(self, result: CaseResult) -> None:
         self._send("spare", msgspec.json.encode(result))
+
+    def saw(self, inputs: Inputs) -> None:
+        with suppress(OSError):
+            self._channel.send(("saw", msgspec.json.encode(inputs)))
 
     def share(self) -> Share:
         return msgspec.json.decode(self._ask("share"), type=Share)

@@ -14,7 +14,7 @@ from pytest_evals.session.controller import Controller
 from pytest_evals.session.crashes import Crashes
 from pytest_evals.session.protocol import CHANNEL, Manifest, Share
 from pytest_evals.session.xdist_internals import deal_concurrent_evals, serialise_sends
-from pytest_evals.store.records import CaseResult
+from pytest_evals.store.records import CaseResult, Inputs
 
 _decode_result = msgspec.json.Decoder(CaseResult).decode
 
@@ -57,6 +57,7 @@ class Workers:
         peer = self._peers[node] = Peer(node.gateway.newchannel(), index)
         peer.channel.setcallback(lambda message: self._receive(peer, *message))
         node.workerinput[CHANNEL] = peer.channel
+        node.workerinput["evals_variables"] = self._controller.watcher.variables
 
     @pytest.hookimpl(wrapper=True)
     def pytest_xdist_make_scheduler(self) -> Generator[None, Any, Any]:
@@ -98,6 +99,8 @@ class Workers:
             controller.finished(result)
         elif kind == "spare":
             controller.spare(_decode_result(*arguments))
+        elif kind == "saw":
+            controller.saw(msgspec.json.decode(*arguments, type=Inputs))
         elif kind == "manifest":
             peer.manifest = msgspec.json.decode(*arguments, type=Manifest)
         elif kind == "share":
