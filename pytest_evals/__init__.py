@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from pytest_evals.analysis.threshold import MetricThreshold as MetricThreshold
     from pytest_evals.datasets.case import Case as Case
     from pytest_evals.datasets.dataset import Dataset as Dataset
-    from pytest_evals.eval import Eval as Eval
     from pytest_evals.errors import DeclarationError as DeclarationError
     from pytest_evals.errors import EvalsError as EvalsError
+    from pytest_evals.eval import Eval as Eval
     from pytest_evals.report import Report as Report
     from pytest_evals.scorers import *  # noqa: F403
     from pytest_evals.store.records import CaseResult as CaseResult

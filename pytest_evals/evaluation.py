@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.options import Options, check_option
-from pytest_evals.declare.plan import Plan, make_plans
+from pytest_evals.declare.plan import Plan
+from pytest_evals.declare.planning import make_plans
 from pytest_evals.engine.events import KeptApart
 from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.interrupts import interrupts

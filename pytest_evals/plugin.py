@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+if TYPE_CHECKING:
+    from pytest_evals.session.wiring import Wiring
+
+_WIRING: pytest.StashKey[Wiring] = pytest.StashKey()
 _FLAGS = {
     "--min-pass-rate": ("RATE", "fail unless each eval passes this share of its cases, as in 0.9"),
     "--fail-on-regression": ("any|significant", "fail if cases broke since --eval-baseline"),
     "--eval-baseline": ("RUN", "compare with this run: a path, name, uuid prefix or 'latest'"),
+    "--eval-resume-from": ("RUN", "resume this run, and not the latest"),
     "--eval-rescore": ("RUN", "score that run's stored outputs again, calling no target"),
     "--eval-concurrency": ("N", "cases in flight at once, in total across workers"),
     "--eval-timeout": ("SECONDS", "time limit for each case"),
     "--eval-rate-limit": ("RATE", "case starts, as in 600/min, in total across workers"),
-    "--eval-retries": ("N", "tries after a rate-limit or overload error (default 5)"),
+    "--eval-retries": ("N", "tries after a rate limit or an outage (default 5)"),
     "--eval-repeats": ("N", "trials of each case"),
     "--eval-shard": ("I/N", "run one stable part, as in 2/4, and leave the gates to merge"),
     "--eval-name": ("NAME", "name the run"),
@@ -30,7 +35,9 @@ _FLAGS = {
 _SWITCHES = {
     "--evals": "collect and run Eval classes, one item for each case",
     "--show-failures": "show every case that did not pass, not just the first few",
-    "--eval-resume": "finish the latest run that is incomplete or has errored cases",
+    "--eval-resume": "finish the latest run, if it is incomplete or has errored cases",
+    "--eval-force-resume": "resume in spite of a change, and score the stored outputs again",
+    "--eval-overlap": "let evals with different targets, and variants, run at the same time",
 }
 
 
@@ -43,6 +50,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--eval-tag", action="append", metavar="TAG", help="tag the run; repeatable")
     parser.addini("eval_files", "glob patterns of eval files", type="args", default=["evals.py"])
     parser.addini("eval_min_pass_rate", "default for --min-pass-rate")
+    parser.addini("eval_overlap", "default for --eval-overlap", type="bool", default=False)
+    parser.addini("eval_ignore_env", "environment variables that a resume ignores", type="args")
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -52,8 +61,11 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 class _PlainImports:
-    """Keeps this package from pytest's assertion rewriter, which cannot use the bytecode that pip
-    compiled. Where it cannot cache its own, it would compile every module in every run."""
+    """Keeps this package from pytest's assertion rewriter, under `--evals`.
+
+    The rewriter cannot use the bytecode that pip compiled. Where it cannot cache its own, it would
+    compile every module in every run.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         return PathFinder.find_spec(name, path) if name.startswith("pytest_evals.") else None
@@ -61,19 +73,27 @@ class _PlainImports:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    finder = _PlainImports()
-    sys.meta_path.insert(0, finder)
-    early_config.add_cleanup(
-        lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None
-    )
+    if early_config.known_args_namespace.evals:
+        _wiring(early_config)
+
+
+def _wiring(config: pytest.Config) -> Wiring:
+    if _WIRING not in config.stash:
+        finder = _PlainImports()
+        sys.meta_path.insert(0, finder)
+        config.add_cleanup(
+            lambda: sys.meta_path.remove(finder) if finder in sys.meta_path else None
+        )
+        from pytest_evals.session.wiring import Wiring
+
+        config.stash[_WIRING] = Wiring(config)
+    return config.stash[_WIRING]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "evals: a case of an Eval class, added by --evals")
     if config.getoption("evals"):
-        from pytest_evals.session.wiring import install
-
-        install(config)
+        _wiring(config).install()
         return
     typed = {str(argument).partition("=")[0] for argument in config.invocation_params.args}
     for gate in typed & {"--min-pass-rate", "--fail-on-regression"}:
@@ -87,6 +107,6 @@ def pytest_terminal_summary(terminalreporter: Any, exitstatus: int, config: pyte
     patterns = config.getini("eval_files")
     found_nothing = exitstatus in (pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.USAGE_ERROR)
     if any(path.match(pattern) for path in named for pattern in patterns) or (
-        found_nothing and "pytest_evals.declare.eval" in sys.modules
+        found_nothing and "pytest_evals.eval" in sys.modules
     ):
         terminalreporter.write_line("Evals run only with --evals; add it to run them.")

@@ -1,7 +1,6 @@
 """`record_step`, and the recording that carries steps to the right case."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from typing import Any, Self

@@ -13,7 +13,9 @@ from pytest_evals.errors import DeclarationError
 def is_abstract(cls: type[EvalMethods]) -> bool:
     """Whether the class is `Eval` itself, or says in its own `Meta` that it is only a base."""
     meta = vars(cls).get("Meta")
-    return EvalMethods in cls.__bases__ or (isinstance(meta, type) and vars(meta).get("abstract") is True)
+    return EvalMethods in cls.__bases__ or (
+        isinstance(meta, type) and vars(meta).get("abstract") is True
+    )
 
 
 def inherited_options(cls: type[EvalMethods]) -> tuple[dict[str, Any], Path]:

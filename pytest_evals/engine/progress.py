@@ -88,8 +88,8 @@ class Progress:
     """A live line on a terminal, plain lines elsewhere, nothing without a stream.
 
     Others who write to the same terminal do so inside `with progress:`. The thread also calls
-    `sync` about once a second while results arrive. With `mid_line`, the cursor may be in the middle
-    of someone else's line, as it is among pytest's dots.
+    `sync` about once a second while results arrive. With `mid_line`, the cursor may be in the
+    middle of someone else's line, as it is among pytest's dots.
     """
 
     def __init__(

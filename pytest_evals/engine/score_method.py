@@ -40,7 +40,7 @@ class ScoreMethod:
         # What the declared scorers gave for the trial's own output.
         self._declared: dict[str, Any] = {}
         self._returned: dict[Any, Any] | None = None
-        instance._apply_scorers = self._apply_scorers
+        vars(instance)["_apply_scorers"] = self._apply_scorers
 
     async def call(
         self, output: Any, fixtures: dict[str, Any], attempts: Attempts, caller: Caller

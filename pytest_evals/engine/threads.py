@@ -121,7 +121,9 @@ class _SharedLoop:
             if self._loop is None:
                 self._loop = loop = asyncio.new_event_loop()
                 loop.set_default_executor(DaemonPool())
-                threading.Thread(target=_run_forever, args=[loop], name="evals-loop", daemon=True).start()
+                threading.Thread(
+                    target=_run_forever, args=[loop], name="evals-loop", daemon=True
+                ).start()
             return self._loop
 
     def run(self, coroutine: Coroutine[object, None, T]) -> T:

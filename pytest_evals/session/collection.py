@@ -7,16 +7,17 @@ from typing import Any
 
 import pytest
 
-from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.meta import is_abstract
-from pytest_evals.declare.plan import Plan, make_plans
+from pytest_evals.declare.methods import EvalMethods
+from pytest_evals.declare.plan import Plan
+from pytest_evals.declare.planning import make_plans
 from pytest_evals.engine.recorder import Selection
 from pytest_evals.engine.settings import in_shard
 from pytest_evals.reports.text import printable
 from pytest_evals.session.flags import Flags
+from pytest_evals.session.messages import Listing, Manifest
 from pytest_evals.session.module_clashes import ModuleClashes
 from pytest_evals.session.nodes import CaseItem, EvalClass, EvalFile, RunsItems, is_eval_file
-from pytest_evals.session.messages import Listing, Manifest
 from pytest_evals.session.scope import ScopeRecorder
 from pytest_evals.store.git import relative_name
 from pytest_evals.values.secrets import Secrets

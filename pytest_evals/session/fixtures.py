@@ -108,7 +108,7 @@ class Fixtures:
         return None
 
     def are_live_under(self, current: "Fixtures") -> bool:
-        """Whether pytest would go from the current class to this one with the same fixtures live."""
+        """Whether pytest would go from the current class to this one and change no fixture."""
         theirs = current.info.name2fixturedefs
         for name in self.info.names_closure:
             if name != "request" and name not in current.info.names_closure:

@@ -26,8 +26,8 @@ class Lookahead:
     """Extends the item that pytest is running into a batch.
 
     pytest has set up only that item, the leader. The items after it join for as long as their own
-    set-up would change nothing. The batch ends at an ordinary test, and at an eval that differs from
-    the leader's in any of these:
+    set-up would change nothing. The batch ends at an ordinary test, and at an eval that differs
+    from the leader's in any of these:
 
     - the target, unless `--eval-overlap` is given;
     - the fixtures that would be live;
@@ -70,7 +70,9 @@ class Lookahead:
         leaders_hooks, hooks = _conftest_hooks(leader), _conftest_hooks(item)
         if hooks != leaders_hooks or (hooks and not across_targets):
             return False
-        return self._marks(leader, all_count=bool(hooks)) == self._marks(item, all_count=bool(hooks))
+        return self._marks(leader, all_count=bool(hooks)) == self._marks(
+            item, all_count=bool(hooks)
+        )
 
     def _marks(self, item: CaseItem, *, all_count: bool) -> list[tuple[str, str]]:
         # Arguments are compared as text, since some objects refuse to be compared.
@@ -89,7 +91,9 @@ class Lookahead:
 def _conftest_hooks(item: pytest.Item) -> set[str]:
     """The path of each conftest.py that has a hook around this item."""
     hooks = (getattr(item.ihook, name) for name in _RUNTEST_HOOKS)
-    plugins = {implementation.plugin_name for hook in hooks for implementation in hook.get_hookimpls()}
+    plugins = {
+        implementation.plugin_name for hook in hooks for implementation in hook.get_hookimpls()
+    }
     return {name for name in plugins if name.endswith("conftest.py")}
 
 

@@ -68,7 +68,7 @@ class Secrets:
         # Another thread may remove a variable at any moment, and then a copy would raise.
         variables = {(name, os.environ.get(name, "")) for name in os.environ}
         for name, value in variables - self._seen:
-            for secret in _secrets_in_variable(name, value):
+            for secret in secrets_in_variable(name, value):
                 self._remember(name, secret)
             self._seen.add((name, value))
 
@@ -148,7 +148,7 @@ def _mask_credentials(text: str) -> str:
 
 
 @cache
-def _secrets_in_variable(name: str, value: str) -> list[str]:
+def secrets_in_variable(name: str, value: str) -> list[str]:
     """The credentials within the value, as in a URL, and the whole of it if that is a secret."""
     if len(value) < SHORTEST_SECRET:
         return []

@@ -66,7 +66,11 @@ def test_evals_of_one_target_overlap_within_and_across_files(sandbox, workers):
 
 
 def test_a_bound_method_is_one_target(sandbox):
-    bot = "    class Bot:\n        async def run(self, name): return await agent(name)\n    bot = Bot()"
+    bot = """
+    class Bot:
+        async def run(self, name): return await agent(name)
+    bot = Bot()
+"""
     sandbox.evals(AGENT + bot + "".join(declared(name, "target = bot.run") for name in "AB"))
     together(sandbox, 8)
     assert sandbox.run().code == 0
@@ -204,7 +208,10 @@ def test_a_skipped_eval_is_not_called_and_parts_no_others(sandbox, mark):
     runs = "@pytest.mark.skipif(False, reason='')\n    @pytest.mark.billing"
     sandbox.write("pytest.ini", "[pytest]\nmarkers = billing")
     sandbox.evals(
-        AGENT + declared("A") + declared("B", above=f"@pytest.mark.{mark}") + declared("C", above=runs)
+        AGENT
+        + declared("A")
+        + declared("B", above=f"@pytest.mark.{mark}")
+        + declared("C", above=runs)
     )
     together(sandbox, 8)
     assert sandbox.run().code == 0
@@ -320,7 +327,9 @@ def test_scorers_that_wait_run_side_by_side(sandbox, workers, kind):
                 scorers = {{"c": judge, "exact": exact_match, "a": judge, "b": judge}}
     """)
     assert sandbox.run(*workers).code == 0
-    assert {tuple(case["scores"]) for case in sandbox.cases().values()} == {("c", "exact", "a", "b")}
+    assert {tuple(case["scores"]) for case in sandbox.cases().values()} == {
+        ("c", "exact", "a", "b")
+    }
 
 
 def test_async_scorers_behind_an_overridden_score_run_side_by_side(sandbox):
@@ -370,5 +379,7 @@ def test_side_by_side_each_scorer_keeps_its_own_outcome(sandbox):
     sandbox.run()
     case = sandbox.cases()["0"]
     assert (case["scores"], case["retries"]) == ({"refused_once": 1, "slow": 0.5}, 1)
-    assert re.search(r"(?s)'breaks'.*ZeroDivision.*timed out after 2 s in the scorer", case["error"])
+    assert re.search(
+        r"(?s)'breaks'.*ZeroDivision.*timed out after 2 s in the scorer", case["error"]
+    )
     assert sorted(sandbox.take_calls()) == ["0", "0.5", "refused", "refused"]

@@ -41,11 +41,15 @@ TRIALS = {"A": 1, "B": 2, "C": 1}
 def results(sandbox, reference):
     run = sandbox.store.load(reference)
     fields = ("status", "output", "scores", "reasons", "trace", "error")
-    return run.status, run.gate, [
-        (case.id, [[getattr(trial, name) for name in fields] for trial in case.all_trials])
-        for result in run.evals
-        for case in result.cases
-    ]
+    return (
+        run.status,
+        run.gate,
+        [
+            (case.id, [[getattr(trial, name) for name in fields] for trial in case.all_trials])
+            for result in run.evals
+            for case in result.cases
+        ],
+    )
 
 
 def stored_outputs(sandbox):
@@ -119,8 +123,9 @@ def test_outputs_that_wait_for_a_judge_are_not_paid_for_again(sandbox, workers, 
     """)
     process = sandbox.start("-m", "pytest", "--evals", *workers)
     deadline = time.monotonic() + 120
-    while not sandbox.store.entries() or 16 > sum(
-        bool(case.scores) for case in sandbox.store.load("latest").evals[0].unfinished
+    while (
+        not sandbox.store.entries()
+        or sum(bool(case.scores) for case in sandbox.store.load("latest").evals[0].unfinished) < 16
     ):
         assert time.monotonic() < deadline
         time.sleep(0.05)

@@ -48,7 +48,9 @@ def test_a_refused_key_or_quota_stops_the_run(sandbox, workers, concurrency, whe
 
 @pytest.mark.parametrize("where", WHERE)
 def test_an_outage_stops_the_run(sandbox, workers, where):
-    sandbox.write("conftest.py", "from pytest_evals.engine import stopping as s; s._OUTAGE_SECONDS = 1")
+    sandbox.write(
+        "conftest.py", "from pytest_evals.engine import stopping as s; s._OUTAGE_SECONDS = 1"
+    )
     sandbox.evals(DOWN.format(status=503, text="busy", concurrency=4, where=WHERE[where]))
     code, text = sandbox.run("--min-pass-rate=0", *workers)
     assert (code, f"no call of a {where} got through" in text) == (1, True)

@@ -1,0 +1,126 @@
+"""Checking an Eval class as a whole, and making a Plan for each of its variants."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_evals.datasets.sources import iter_rows
+from pytest_evals.declare.describe import describe
+from pytest_evals.declare.meta import (
+    extra_parameters,
+    folder_of,
+    inherited_options,
+    is_abstract,
+    overrides,
+)
+from pytest_evals.declare.methods import EvalMethods
+from pytest_evals.declare.mlango_methods import refuse_mlango_methods
+from pytest_evals.declare.options import Options, parse_options
+from pytest_evals.declare.plan import Plan
+from pytest_evals.declare.rows import CaseBuilder, PlannedCase
+from pytest_evals.errors import DeclarationError, EvalsError, suggestion
+from pytest_evals.scorers import exact_match
+from pytest_evals.values.secrets import Secrets
+
+
+def make_plans(
+    cls: type[EvalMethods], overriding: Mapping[str, Any], root: Path, secrets: Secrets
+) -> list[Plan]:
+    """A plan for each variant. Whatever is wrong with the declaration is raised here."""
+    try:
+        plans = _unloaded_plans(cls, overriding)
+        cases = _load_cases(plans[0], secrets)
+    except EvalsError as error:
+        raise DeclarationError(secrets.mask(f"{cls.__name__}: {error}")) from None
+    for plan in plans:
+        plan.cases = cases
+        plan.result = describe(plan, root, secrets)
+        plan.key = plan.result.key
+    return plans
+
+
+def _unloaded_plans(cls: type[EvalMethods], overriding: Mapping[str, Any]) -> list[Plan]:
+    if is_abstract(cls):
+        raise DeclarationError("An abstract eval is not run. Evaluate one of its subclasses.")
+    given, dataset_folder = inherited_options(cls)
+    if "dataset" in overriding:
+        dataset_folder = Path.cwd()
+    if "target" in overriding:
+        given.pop("variants", None)
+    given |= overriding
+    if given.get("metrics") and not given.get("scorers") and not overrides(cls, "score"):
+        given["scorers"] = {"exact": exact_match}
+    options = parse_options(given)
+    refuse_mlango_methods(cls)
+    _check_attributes(cls)
+    _check_methods(cls)
+    plans = [Plan(cls, options, variant, dataset_folder) for variant in options.variants or [None]]
+    _check_scoring(plans[0])
+    return plans
+
+
+def _check_attributes(cls: type[EvalMethods]) -> None:
+    """An option on the class itself does nothing, unless one of its methods reads it."""
+    has_readers = any(overrides(cls, name) for name in ("cases", "predict", "score", "decide"))
+    for name in ("min_pass_rate", "gates") if has_readers else Options.__struct_fields__:
+        if getattr(cls, name, None) is not getattr(EvalMethods, name, None):
+            raise DeclarationError(f"{name} is set on the class. Move it into `class Meta:`.")
+
+
+def _check_methods(cls: type[EvalMethods]) -> None:
+    for method in ("cases", "decide"):
+        function = getattr(cls, method)
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            raise DeclarationError(f"{method}() cannot be async. Remove `async`.")
+    for method, usual in (("cases", ()), ("decide", ("scores",)), ("__init__", ())):
+        if extra := extra_parameters(cls, method, *usual):
+            raise DeclarationError(
+                f"{method}() asks for {extra[0]!r}, but only predict() and score() take fixtures."
+            )
+
+
+def _check_scoring(plan: Plan) -> None:
+    options = plan.options
+    if options.metrics and not options.expected_field:
+        raise DeclarationError(
+            f"Meta.metrics names {options.metrics[0]!r}, which needs a reference. "
+            "Set Meta.expected_field."
+        )
+    if not options.expected_field and (name := _scorer_needing_reference(plan)):
+        raise DeclarationError(
+            f"Scorer {name!r} needs a reference. Set Meta.expected_field to the field with it."
+        )
+    if plan.own_score:
+        return
+    if not plan.scorers and not plan.own_decide:
+        raise DeclarationError(
+            'There is no scorer. Set Meta.scorers, such as {"exact": exact_match}, or override '
+            "score()."
+        )
+    for name in options.required:
+        if name not in options.scorers:
+            raise DeclarationError(
+                f"Meta.required names {name!r}, which is not in Meta.scorers. "
+                f"{suggestion(name, options.scorers)}"
+            )
+
+
+def _scorer_needing_reference(plan: Plan) -> str | None:
+    return next((scorer.name for scorer in plan.scorers if scorer.needs_expected), None)
+
+
+def _load_cases(plan: Plan, secrets: Secrets) -> list[PlannedCase]:
+    secrets.refresh()
+    if overrides(plan.cls, "cases"):
+        rows = iter_rows(plan.instance().cases(), folder_of(plan.cls))
+    else:
+        rows = plan.dataset_rows()
+    builder = CaseBuilder(
+        plan.options,
+        secrets,
+        needs_input=not plan.own_predict,
+        needs_reference=_scorer_needing_reference(plan),
+        scorer_fields=[(field, scorer.name) for scorer in plan.scorers for field in scorer.fields],
+    )
+    return builder.build(rows)
