@@ -354,7 +354,8 @@ def test_the_scorers_of_a_serial_eval_never_overlap(sandbox):
             return called("-") is None
         class A(Base):
             class Meta:
-                dataset, timeout, scorers = numbers(2), 60, {"a": judge, "b": judge}
+                dataset, target, timeout = numbers(2), int, 60
+                scorers = {"a": judge, "b": judge}
     """)
     assert sandbox.run().code == 0
     assert "".join(sandbox.take_calls()) == "+-" * 4
