@@ -13,6 +13,7 @@ import sys
 import tempfile
 import venv
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,51 @@ def ideal(waits, concurrency):
     return max(slots)
 
 
+class Suite(NamedTuple):
+    """The shape of a suite. `cases` is the number in each eval, and every variant runs them all."""
+
+    cases: int
+    evals: int = 1
+    variants: int = 1
+    judges: int = 0
+    concurrency: int = 64
+    instant: bool = False
+
+    def waits(self):
+        """By eval, variant and case, which is queue order: the target's wait, then each judge's."""
+        calls = 1 + self.judges
+        drawn = iter(latencies(self.evals * self.variants * self.cases * calls))
+
+        def one_variant():
+            return [list(islice(drawn, calls)) for _ in range(self.cases)]
+
+        return [[one_variant() for _ in range(self.variants)] for _ in range(self.evals)]
+
+    def ideal(self):
+        """A case holds its slot for its target, and then for the slowest of its judges."""
+        if self.instant:
+            return 0.0
+        queue = [case for variants in self.waits() for cases in variants for case in cases]
+        held = [target + max(judges, default=0) for target, *judges in queue]
+        return ideal(held, self.concurrency)
+
+    def subject(self, command, before=()):
+        by_case = [list(zip(*variants, strict=True)) for variants in self.waits()]
+        files = {"suite.json": json.dumps(self._asdict() | {"evals": by_case})}
+        return Subject(command, cases=0, before=before, files=files)
+
+    def __str__(self):
+        kind = "instant" if self.instant else "waiting"
+        text = f"{self.cases:,} {kind} cases"
+        if self.variants > 1:
+            text = f"{self.variants} variants of {text}"
+        if self.evals > 1:
+            text = f"{self.evals:,} evals of {text}"
+        if self.judges:
+            text += f", {self.judges} waiting judges each"
+        return f"{text}, {self.concurrency} at once"
+
+
 class Timing(NamedTuple):
     seconds: float
     megabytes: float
@@ -68,10 +114,14 @@ class Subject(NamedTuple):
     before: tuple = ()
     rounds: int | None = None
     exit_code: int = 0
+    # More files for the project: the text of each, by name.
+    files: dict = {}
 
     def time(self):
         with tempfile.TemporaryDirectory() as folder:
             _make_project(Path(folder), self.cases)
+            for name, text in self.files.items():
+                Path(folder, name).write_text(text)
             settings = {name: str(value) for name, value in self.settings.items()}
             environment = ENVIRONMENT | settings | {"CASES": str(self.cases)}
             for command in self.before:
@@ -123,11 +173,11 @@ def _timed(command, folder, environment, exit_code):
 
 
 def side_by_side(subjects, rounds):
-    """Medians by name. Subjects take turns, so that a busy spell slows them alike."""
+    """Medians by name. Subjects alternate, so that a busy spell slows them alike."""
     taken = {name: [] for name in subjects}
-    for turn in range(rounds):
+    for done in range(rounds):
         for name, subject in subjects.items():
-            if turn < (subject.rounds or rounds):
+            if done < (subject.rounds or rounds):
                 taken[name].append(subject.time())
     return {
         name: Timing(*map(statistics.median, zip(*timings, strict=True)))

@@ -1,11 +1,20 @@
-"""Every benchmark, as Markdown. Name sections to run only those; SEED picks the latencies."""
+"""Every benchmark, as Markdown. Name sections to run only those; SEED picks the latencies.
 
+These variables vary the section `suites`:
+
+    SUITE_ROWS     which rows to run, as in "evals judges"; the names are those of SUITE_ROWS below
+    SUITE_ROUNDS   how often each subject runs (3)
+    SUITE_EVALS, SUITE_CASES, SUITE_VARIANTS, SUITE_JUDGES, SUITE_CONCURRENCY
+                   replace that part of each row's shape
+"""
+
+import os
 import platform
 import subprocess
 import sys
 from contextlib import contextmanager
 
-from harness import ROOT, Subject, ideal, latencies, python_with, side_by_side
+from harness import ROOT, Subject, Suite, ideal, latencies, python_with, side_by_side
 
 
 def ours(*arguments):
@@ -121,6 +130,69 @@ def wide():
     row(work, timings, faster(timings), f"{timings['ours'].seconds / best:.2f}x ideal")
 
 
+def shaped(**shape):
+    """A suite of this shape, except where a variable such as SUITE_CASES says otherwise."""
+    for part in ("evals", "cases", "variants", "judges", "concurrency"):
+        if value := os.environ.get(f"SUITE_{part.upper()}"):
+            shape[part] = int(value)
+    return Suite(**shape)
+
+
+def suite_row(suite, *flags, evaluate=None, with_peer=False, second_run=False):
+    """Time a suite through pytest, with `flags`. `evaluate` holds the script's arguments."""
+    command = ours("-m", "pytest", "--evals", "suite.py", *flags)
+    subjects = {"pytest": suite.subject(command), "`-n2`": suite.subject((*command, "-n2"))}
+    if second_run:
+        subjects["second run"] = suite.subject(command, before=(command,))
+    if evaluate is not None:
+        subjects["`evaluate()`"] = suite.subject(ours("suite.py", *evaluate))
+    # The peer has no variants.
+    if with_peer and suite.variants == 1:
+        theirs = (python_with("pydantic-evals"), "suite_with_pydantic_evals.py")
+        subjects["pydantic-evals"] = suite.subject(theirs)
+    timings = side_by_side(subjects, SUITE_ROUNDS)
+    best = suite.ideal()
+    ratios = [f"{name} {one.seconds / best:.2f}x ideal" for name, one in timings.items() if best]
+    if second_run:
+        ratios += [f"second run {ratio(timings, 'second run', 'pytest')}", memory(timings)]
+    work = ", ".join([str(suite), *(f"`{flag}`" for flag in flags)])
+    row(f"{work}; ideal {best:.2f} s", timings, *ratios)
+
+
+def burst():
+    suite = shaped(cases=1000, concurrency=16)
+    command = ours("-m", "pytest", "--evals", "burst.py")
+    subjects = {
+        name: Subject(command, suite.cases, {"BURST": seconds, "CONCURRENCY": suite.concurrency})
+        for name, seconds in (("with the burst", 5), ("without", 0))
+    }
+    timings = side_by_side(subjects, SUITE_ROUNDS)
+    best = ideal([0.2] * suite.cases, suite.concurrency) + 5
+    work = f"{suite.cases:,} cases of 0.2 s, {suite.concurrency} at once, one 5 s burst of 503s"
+    taken = timings["with the burst"].seconds
+    row(f"{work}; ideal {best:.2f} s", timings, f"{taken / best:.2f}x ideal", "no case lost")
+
+
+SUITE_ROUNDS = int(os.environ.get("SUITE_ROUNDS", "3"))
+SUITE_ROWS = {
+    "evals": lambda: suite_row(shaped(evals=24, cases=20), with_peer=True),
+    "judges": lambda: suite_row(shaped(cases=300, judges=3), evaluate=[], with_peer=True),
+    "variants": lambda: suite_row(
+        shaped(variants=6, cases=80), "--eval-overlap", evaluate=["overlap"]
+    ),
+    "many": lambda: suite_row(shaped(evals=400, cases=5), second_run=True),
+    "instant": lambda: suite_row(shaped(evals=400, cases=50, instant=True), second_run=True),
+    "burst": burst,
+}
+
+
+def suites():
+    for name in os.environ.get("SUITE_ROWS", "").split() or SUITE_ROWS:
+        if name not in SUITE_ROWS:
+            sys.exit(f"No row {name!r}. Choose from: {', '.join(SUITE_ROWS)}.")
+        SUITE_ROWS[name]()
+
+
 @contextmanager
 def mock_server(*arguments):
     command = [sys.executable, ROOT / "tests" / "mock_llm.py", *arguments]
@@ -209,10 +281,16 @@ def script(name):
 
 
 SECTIONS = {
-    **{
-        f.__name__: f
-        for f in (idle, evaluate, small, large, namesake, waiting, wide, throttled, client)
-    },
+    "idle": idle,
+    "evaluate": evaluate,
+    "small": small,
+    "large": large,
+    "namesake": namesake,
+    "waiting": waiting,
+    "wide": wide,
+    "suites": suites,
+    "throttled": throttled,
+    "client": client,
     "features": features,
     "command": script("command_speed.py"),
     "html": script("html_report.py"),

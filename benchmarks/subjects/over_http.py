@@ -25,10 +25,10 @@ async def ask(question):
 
 
 async def bare():
-    room = asyncio.Semaphore(at_once)
+    slots = asyncio.Semaphore(at_once)
 
     async def one(row):
-        async with room:
+        async with slots:
             return (await ask(row["input"])).choices[0].message.content == row["answer"]
 
     assert all(await asyncio.gather(*map(one, rows)))
@@ -46,5 +46,8 @@ def ours():
 
 
 began = time.perf_counter()
-asyncio.run(bare()) if sys.argv[1] == "bare" else ours()
+if sys.argv[1] == "bare":
+    asyncio.run(bare())
+else:
+    ours()
 print("inner seconds:", time.perf_counter() - began)
