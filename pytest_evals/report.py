@@ -15,6 +15,11 @@ class Report:
 
     Counts, `pass_rate` and `cases` cover all variants together. The other figures belong to one
     eval, so with variants read them from `report.variants[name]`.
+
+    Attributes:
+        run: The run's records, as they are stored.
+        path: The file that holds the run, if it was stored.
+        baseline: The run that it was compared with, if any.
     """
 
     def __init__(self, run: Run, path: Path | None = None, baseline: Run | None = None) -> None:
@@ -92,11 +97,14 @@ class Report:
 
     @property
     def variants(self) -> dict[str, "Report"]:
-        return {
-            result.variant: self._narrowed_to(result)
-            for result in self.run.evals
-            if result.variant is not None
-        }
+        """A report of each variant alone, with a verdict of its own."""
+        reports = {}
+        for result in self.run.evals:
+            if result.variant is not None:
+                run = replace(self.run, evals=[result], missing=[], pooled=None)
+                run.gate = judge(run)
+                reports[result.variant] = Report(run, self.path, self.baseline)
+        return reports
 
     def check(self, min_pass_rate: float | None = None) -> None:
         """Raise AssertionError if a gate is missed. `min_pass_rate` acts as the flag does."""
@@ -108,6 +116,7 @@ class Report:
         if not gate.passed:
             raise AssertionError("\n".join(gate.reasons))
 
+    # The reports are imported on demand, so that `evaluate()` does not pay for them at start-up.
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each case."""
         from pytest_evals.reports.frame import to_frame
@@ -138,8 +147,3 @@ class Report:
                 f"as in report.variants[{names[0]!r}].{figure}."
             )
         raise EvalsError(f"This run has {len(evals)} evals. Read {figure} from report.run.evals.")
-
-    def _narrowed_to(self, result: EvalResult) -> "Report":
-        run = replace(self.run, evals=[result], missing=[], pooled=None)
-        run.gate = judge(run)
-        return Report(run, self.path, self.baseline)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from pytest_evals.analysis.checks import Check
 from pytest_evals.analysis.metrics import DATASET_METRICS, GAP_METRICS, LATENCY_METRICS
 from pytest_evals.analysis.statistics import percentile
 from pytest_evals.analysis.summary import counted_cases
@@ -10,37 +11,24 @@ from pytest_evals.analysis.threshold import beside, exact, miss
 from pytest_evals.store.records import CaseResult, EvalResult, MetricBound, Trial
 
 
-def bound_missed(result: EvalResult, bound: MetricBound) -> str | None:
-    """Why the eval misses this gate, or None if it meets it."""
-    figures = _figures(result)
-    if bound.metric not in figures and (fix := _how_to_measure(bound.metric)):
-        return f"there is no metric {bound.metric!r} to gate. {fix}"
-    if reason := miss(bound, figures):
-        return reason
-    if bound.metric in GAP_METRICS:
-        return _missed_by_partial_sum(result, bound)
-    if bound.metric in LATENCY_METRICS:
-        return _missed_by_slow_errors(result, bound)
-    if bound.metric in result.mean_scores and bound.metric not in result.metrics:
-        return _missed_by_unscored(result, bound)
-    return None
-
-
-def bound_met(result: EvalResult, bound: MetricBound) -> str:
-    ends = {"at least": bound.minimum, "at most": bound.maximum}
-    limits = {words: limit for words, limit in ends.items() if limit is not None}
-    value = beside(float(_figures(result)[bound.metric]), *limits.values())
-    kept_to = " and ".join(f"{words} {exact(limit)}" for words, limit in limits.items())
-    return f"{bound.metric} {value} is {kept_to}"
-
-
-def _figures(result: EvalResult) -> dict[str, Any]:
-    return {
+def check_bound(result: EvalResult, bound: MetricBound) -> Check:
+    """Whether the figure keeps to its bound, and would do so however its unknown parts fell."""
+    name = bound.metric
+    figures: dict[str, Any] = {
         "pass_rate": result.pass_rate,
         **dict.fromkeys(result.declaration.scorer_names),
         **result.mean_scores,
         **result.metrics,
     }
+    if name not in figures and (fix := _how_to_measure(name)):
+        return Check(False, f"there is no metric {name!r} to gate. {fix}")
+    if reason := miss(bound, figures) or _missed_by_unknowns(result, bound):
+        return Check(False, reason)
+    ends = {"at least": bound.minimum, "at most": bound.maximum}
+    limits = {words: limit for words, limit in ends.items() if limit is not None}
+    value = beside(float(figures[name]), *limits.values())
+    kept_to = " and ".join(f"{words} {exact(limit)}" for words, limit in limits.items())
+    return Check(True, f"{name} {value} is {kept_to}")
 
 
 def _how_to_measure(name: str) -> str | None:
@@ -49,6 +37,16 @@ def _how_to_measure(name: str) -> str | None:
     if name.startswith(("pass@", "pass^")):
         return "It needs Meta.repeats of at least 2, and of at least its k"
     return "It needs Meta.price" if name == "cost_usd" else None
+
+
+def _missed_by_unknowns(result: EvalResult, bound: MetricBound) -> str | None:
+    if bound.metric in GAP_METRICS:
+        return _missed_by_partial_sum(result, bound)
+    if bound.metric in LATENCY_METRICS:
+        return _missed_by_slow_errors(result, bound)
+    if bound.metric in result.mean_scores and bound.metric not in result.metrics:
+        return _missed_by_unscored(result, bound)
+    return None
 
 
 def _missed_by_partial_sum(result: EvalResult, bound: MetricBound) -> str | None:
@@ -62,6 +60,7 @@ def _missed_by_partial_sum(result: EvalResult, bound: MetricBound) -> str | None
 
 
 def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None:
+    """Latency counts only the calls that answered, so time-outs would otherwise improve it."""
     waits = sorted(
         trial.duration if trial.latency is None else trial.latency
         for case in result.cases
@@ -76,6 +75,7 @@ def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None
 
 
 def _missed_by_unscored(result: EvalResult, bound: MetricBound) -> str | None:
+    """A mean must keep to its bound with every unknown score taken as 0, and again as 1."""
     name, cases = bound.metric, counted_cases(result)
     trials = [trial for case in cases for trial in case.all_trials]
     unscored = sum(_is_unknown(trial, name) for trial in trials)
@@ -84,7 +84,8 @@ def _missed_by_unscored(result: EvalResult, bound: MetricBound) -> str | None:
     unit = "trials" if result.declaration.repeats > 1 else "cases"
     kind = "unscored or unreadable" if result.unreadable else "unscored"
     for worst in (0, 1):
-        means = [mean for case in cases if (mean := _mean_with(case, name, worst)) is not None]
+        by_case = [_scores_with(case, name, worst) for case in cases]
+        means = [math.fsum(scores) / len(scores) for scores in by_case if scores]
         if reason := miss(bound, {name: math.fsum(means) / len(means)}):
             return f"{reason}, counting {unscored:,} of {len(trials):,} {kind} {unit} as {worst}"
     return None
@@ -97,14 +98,14 @@ def lost_score(trial: Trial, name: str) -> bool:
 
 
 def _is_unknown(trial: Trial, name: str) -> bool:
-    """The 0 of a judge's unreadable reply would help a mean under a maximum."""
+    # A judge's unreadable reply is stored as 0, which would help a mean to stay under a maximum.
     return lost_score(trial, name) or name in trial.unreadable
 
 
-def _mean_with(case: CaseResult, name: str, stand_in: float) -> float | None:
-    values = [
+def _scores_with(case: CaseResult, name: str, stand_in: float) -> list[float]:
+    """The score of each of the case's trials, with `stand_in` for those that are unknown."""
+    return [
         max(trial.scores.get(name, 0), stand_in if _is_unknown(trial, name) else 0)
         for trial in case.all_trials
         if name in trial.scores or lost_score(trial, name)
     ]
-    return math.fsum(values) / len(values) if values else None

@@ -18,7 +18,8 @@ def count_of_cases(count: int) -> str:
 
 
 def some_ids(ids: Sequence[str]) -> str:
-    named = [
-        case_id if len(case_id) <= 40 else f"{case_id[:37]}..." for case_id in ids[:_IDS_NAMED]
-    ]
-    return ", ".join(named + ["..."] * (len(ids) > _IDS_NAMED))
+    """The first few ids, each cut to fit in a sentence."""
+    named = [text if len(text) <= 40 else f"{text[:37]}..." for text in ids[:_IDS_NAMED]]
+    if len(ids) > _IDS_NAMED:
+        named.append("...")
+    return ", ".join(named)

@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
@@ -48,7 +48,7 @@ def _answered(trial: Trial) -> bool:
     return trial.status != "undecided" or trial.output is not None
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     """One spelling for a label, whether it came from a CSV cell, JSON or a model."""
     text = value if isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
     text = unicodedata.normalize("NFC", text.strip())
@@ -108,12 +108,11 @@ def cohen_kappa(pairs: Pairs) -> float | None:
     return (_agreed(pairs) * total - by_chance) / (total**2 - by_chance)
 
 
-def confusion(pairs: Pairs) -> dict[str, Any]:
-    """Rows are expected labels and columns predicted ones. Rare labels past a limit share one."""
+def confusion(pairs: Pairs) -> dict[str, object]:
+    """Rows are expected labels and columns predicted ones. The rarest labels may be merged."""
     expected, predicted = _margins(pairs)
-    ranked = sorted(
-        expected | predicted, key=lambda label: (-expected[label], -predicted[label], label)
-    )
+    used = expected | predicted
+    ranked = sorted(used, key=lambda label: (-expected[label], -predicted[label], label))
     labels = sorted(ranked[:MAX_LABELS], key=_numbers_first)
     place: dict[str | None, int] = {label: index for index, label in enumerate(labels)}
     other = len(labels)
@@ -129,4 +128,5 @@ def confusion(pairs: Pairs) -> dict[str, Any]:
 
 
 def _numbers_first(label: str) -> tuple[float, str]:
-    return (float(label) if label.removeprefix("-").isdecimal() else math.inf, label)
+    number = float(label) if label.removeprefix("-").isdecimal() else math.inf
+    return number, label

@@ -4,13 +4,13 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
 from pytest_evals.analysis.metrics import count_passes
 from pytest_evals.analysis.missing import missing_evals
-from pytest_evals.analysis.statistics import SIGNIFICANCE, PValues, mcnemar, sign_flip
+from pytest_evals.analysis.statistics import SIGNIFICANCE, mcnemar, sign_flip
 from pytest_evals.analysis.summary import counted_cases
 from pytest_evals.analysis.usable import why_no_baseline
 from pytest_evals.errors import EvalsError
@@ -37,13 +37,19 @@ _Pair: TypeAlias = tuple[CaseResult, CaseResult]
 
 
 class _Pairing:
-    """Two runs' cases, matched by id. A skipped case has no result, so it counts as absent."""
+    """The cases of two runs of an eval, matched by id. A skipped case counts as absent.
+
+    Attributes:
+        pairs: The cases with the same id, input and reference on both sides. Only these are tested.
+        edited: The cases with the same id, but another input or reference.
+        added: The cases that only `after` has.
+        removed: The cases that only `before` has, as far as `after` looked for them.
+    """
 
     def __init__(self, before: EvalResult, after: EvalResult) -> None:
         self.before = before
         self.after = after
         self.pairs: list[_Pair] = []
-        # These have the same id on both sides, but another input or reference.
         self.edited: list[_Pair] = []
         self.added: list[CaseResult] = []
         unpaired = {case.id: case for case in counted_cases(before)}
@@ -67,23 +73,26 @@ def compare_runs(run: Run, baseline: Run) -> None:
     run.baseline = baseline.uuid
     # A narrowed or broken-off baseline may lack an eval that is not new at all.
     baseline_is_whole = not baseline.partial and not baseline.problems
-    found: list[EvalResult] = []
+    earlier = counterparts(baseline, run.evals)
     pairings: list[_Pairing] = []
     for result in run.evals:
-        before = counterpart(baseline, result, run.evals)
+        before = earlier.get(result.key)
         result.comparison, result.new = None, False
         if before is None or before.skipped == before.available:
             result.new = baseline_is_whole
         else:
-            found.append(before)
             pairings.append(_Pairing(before, result))
-    run.missing = missing_evals(run, baseline, found)
+    run.missing = missing_evals(run, baseline, [pairing.before for pairing in pairings])
 
     can_test = not (run.chosen_by_outcome or baseline.chosen_by_outcome)
     tested = [pairing for pairing in pairings if pairing.pairs]
-    run.pooled = _pooled_test(tested) if can_test and len(tested) > 1 else None
+    tests = len(tested)
+    run.pooled = None
+    if can_test and tests > 1:
+        run.pooled = _pooled_test(tested)
+        tests += 1
     # Holm's correction asks this much of the smallest p-value.
-    level = SIGNIFICANCE / max(1, len(tested) + (run.pooled is not None))
+    level = SIGNIFICANCE / max(1, tests)
     for pairing in pairings:
         comparison = _compare(pairing, baseline.uuid, level, can_test=can_test)
         comparison.baseline_fault = why_no_baseline(pairing.before)
@@ -93,39 +102,51 @@ def compare_runs(run: Run, baseline: Run) -> None:
 def compare_variants(run: Run) -> None:
     """Compare each variant with the first of its class."""
     firsts: dict[tuple[str, str], EvalResult] = {}
+    can_test = not run.chosen_by_outcome
     for result in run.evals:
         result.variant_comparison = None
         if result.variant is None or result.total == result.skipped:
             continue
         first = firsts.setdefault((result.file, result.name), result)
         if first is not result:
-            result.variant_comparison = _compare(
-                _Pairing(first, result),
-                str(first.variant),
-                SIGNIFICANCE,
-                can_test=not run.chosen_by_outcome,
-            )
+            pairing, against = _Pairing(first, result), str(first.variant)
+            result.variant_comparison = _compare(pairing, against, SIGNIFICANCE, can_test=can_test)
+
+
+def counterparts(baseline: Run | None, results: Sequence[EvalResult]) -> dict[str, EvalResult]:
+    """The baseline's run of each eval that it has, by the key that the eval has in `results`.
+
+    An eval from another file counts as moved if it is gone from `results`, no other that is gone
+    has its label, and it shares a case (if the result has any yet).
+    """
+    if baseline is None:
+        return {}
+    keys = {result.key for result in results}
+    found = {old.key: old for old in baseline.evals if old.key in keys}
+    gone = defaultdict(list)
+    for old in baseline.evals:
+        if old.key not in keys:
+            gone[old.label].append(old)
+    for result in results:
+        namesakes = gone[result.label]
+        if result.key in found or len(namesakes) != 1:
+            continue
+        known = {(case.id, case.digest) for case in namesakes[0].cases}
+        if not result.cases or any((case.id, case.digest) in known for case in result.cases):
+            found[result.key] = namesakes[0]
+    return found
 
 
 def counterpart(
     baseline: Run, result: EvalResult, siblings: Sequence[EvalResult] = ()
 ) -> EvalResult | None:
-    """The baseline's run of the same eval.
+    """One eval's entry in `counterparts`. This reads every eval, so in a loop use that."""
+    return counterparts(baseline, [result, *siblings]).get(result.key)
 
-    One from another file counts as moved if it alone has that label, is not itself among
-    `siblings` (the evals of `result`'s run), and shares a case (if `result` has any yet).
-    """
-    namesakes = [other for other in baseline.evals if other.label == result.label]
-    for other in namesakes:
-        if other.file == result.file:
-            return other
-    still_there = {sibling.key for sibling in siblings}
-    moved = [other for other in namesakes if other.key not in still_there]
-    if len(moved) != 1:
-        return None
-    known = {(case.id, case.digest) for case in moved[0].cases}
-    shares_a_case = any((case.id, case.digest) in known for case in result.cases)
-    return moved[0] if shares_a_case or not result.cases else None
+
+def only_in_baseline(run: Run, baseline: Run) -> list[EvalResult]:
+    kept = {old.key for old in counterparts(baseline, run.evals).values()}
+    return [old for old in baseline.evals if old.key not in kept]
 
 
 def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence[str]]]) -> None:
@@ -156,7 +177,7 @@ def _compare(pairing: _Pairing, against: str, level: float, *, can_test: bool) -
     """`level` is the p-value that this comparison must get below to count as significant."""
     before, after, pairs = pairing.before, pairing.after, pairing.pairs
     broke = _broke(pairs)
-    fixed = [new.id for old, new in pairs if old.status != "passed" == new.status]
+    fixed = [new.id for old, new in pairs if old.status != "passed" and new.status == "passed"]
     paired_passed = count_passes([old for old, _ in pairs])
     edited_passed = count_passes([old for old, _ in pairing.edited])
     removed_passed = count_passes(pairing.removed)
@@ -181,24 +202,23 @@ def _compare(pairing: _Pairing, against: str, level: float, *, can_test: bool) -
         declaration_changes=declaration_changes(before.declaration, after.declaration),
         baseline_gaps=max(0, before.available - before.total),
     )
-    if can_test:
-        if repeated:
-            p_values, noise = _test_repeats(pairs)
-        else:
-            p_values, noise = mcnemar(len(broke), len(fixed)), math.sqrt(len(broke) + len(fixed))
-        comparison.p_value, comparison.p_worse = p_values
-        comparison.too_small = min(p_values) >= level and _would_miss_drop(len(pairs), noise, level)
+    if not can_test:
+        return comparison
+    # The noise is the standard deviation of the net change, in cases, if nothing really changed.
+    if repeated:
+        differences, unit = _differences(pairs)
+        p_values = sign_flip(differences)
+        noise = math.hypot(*differences) / unit
+    else:
+        p_values = mcnemar(len(broke), len(fixed))
+        noise = math.sqrt(len(broke) + len(fixed))
+    comparison.p_value, comparison.p_worse = p_values
+    comparison.too_small = min(p_values) >= level and _would_miss_drop(len(pairs), noise, level)
     return comparison
 
 
 def _broke(pairs: Sequence[_Pair]) -> list[str]:
-    return [new.id for old, new in pairs if old.status == "passed" != new.status]
-
-
-def _test_repeats(pairs: Sequence[_Pair]) -> tuple[PValues, float]:
-    """The test on each case's share of passing trials, and the spread of their summed change."""
-    differences, unit = _differences(pairs)
-    return sign_flip(differences), math.hypot(*differences) / unit
+    return [new.id for old, new in pairs if old.status == "passed" and new.status != "passed"]
 
 
 def _pooled_test(pairings: Sequence[_Pairing]) -> PooledTest:
@@ -213,8 +233,9 @@ def _pooled_test(pairings: Sequence[_Pairing]) -> PooledTest:
         for old, new in pairing.pairs
         if old.status != new.status or old.trials or new.trials
     ]
+    differences, _ = _differences(moved)
     by_input: dict[str, int] = defaultdict(int)
-    for (_, new), difference in zip(moved, _differences(moved)[0], strict=True):
+    for (_, new), difference in zip(moved, differences, strict=True):
         # A baseline file keeps only a hash of each case's input and reference.
         given = new.digest if new.input is None else new.input
         by_input[json.dumps(given, sort_keys=True)] += difference
@@ -233,6 +254,7 @@ def _differences(pairs: Sequence[_Pair]) -> tuple[list[int], int]:
 
 
 def _change_in_passes(old: CaseResult, new: CaseResult) -> tuple[int, int]:
+    """How many more trials pass now, and out of how many."""
     # Means of unequal numbers of trials differ lopsidedly by chance, which the test would take
     # for a change. So both sides give the same number.
     earlier, later = old.all_trials, new.all_trials
@@ -266,7 +288,9 @@ def _score_changes(pairs: Sequence[_Pair]) -> dict[str, ScoreChange]:
     }
 
 
-def declaration_changes(before: Declaration, after: Declaration) -> dict[str, tuple[Any, Any]]:
+def declaration_changes(
+    before: Declaration, after: Declaration
+) -> dict[str, tuple[object, object]]:
     """Each option that differs, with its value before and after."""
     old, new = msgspec.structs.asdict(before), msgspec.structs.asdict(after)
     return {

@@ -1,9 +1,8 @@
 """The gate: whether a summarised run passes, and the reasons in words."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from pytest_evals.analysis.bounds import bound_met, bound_missed
+from pytest_evals.analysis.bounds import check_bound
 from pytest_evals.analysis.checks import Check, count_of_cases
 from pytest_evals.analysis.compare import NOTHING_IN_COMMON, shares_nothing
 from pytest_evals.analysis.metrics import SPENDING_METRICS
@@ -14,7 +13,7 @@ from pytest_evals.errors import EvalsError
 from pytest_evals.store.records import EvalResult, Gate, Run
 
 
-def check_rate(value: Any, label: str) -> float:
+def check_rate(value: object, label: str) -> float:
     """A pass rate that a user gave as a number or as text. `label` names where."""
     try:
         rate = as_number(float(value.removesuffix("%")) if isinstance(value, str) else value)
@@ -47,8 +46,18 @@ def met(run: Run) -> list[str]:
     return _sentences(GateRules(run).checks(), met=True)
 
 
+def pass_rate_bar(run: Run, result: EvalResult) -> float | None:
+    """The pass rate that the eval must reach: the higher of the run's and its own, if any."""
+    bars = (run.min_pass_rate, result.declaration.min_pass_rate)
+    return max((bar for bar in bars if bar is not None), default=None)
+
+
 class GateRules:
-    """Applies every gate of a run. It passes if no check is missed.
+    """Applies every gate of a run. Each rule yields a `Check`, and the run passes if all are met.
+
+    Each eval is checked in this order: that every selected case has a result, that those results
+    measure something, its own gates, and the regression rules. An eval with no gate on its answers
+    must pass every case. The checks of the run as a whole come last.
 
     A gate fails on what it cannot see: results that are missing, errored or unreadable never add
     up to a pass. With `regressions_only`, an eval's own gates count only if it has no baseline.
@@ -56,6 +65,7 @@ class GateRules:
 
     def __init__(self, run: Run, *, regressions_only: bool = False) -> None:
         self._run = run
+        self._titles = run.titles()
         self._regressions_only = regressions_only
         self._regressions = RegressionRules(run) if run.fail_on_regression else None
         # A shard holds too little for a verdict, so it fails only for results that it lacks.
@@ -79,12 +89,12 @@ class GateRules:
         yield from self._something_was_scored()
 
     def _titled_checks(self, result: EvalResult) -> Iterator[Check]:
-        title = self._run.title(result)
         for check in self._eval_checks(result):
-            yield Check(check.met, f"{title}: {check.sentence}")
+            yield Check(check.met, f"{self._titles[result.key]}: {check.sentence}")
 
     def _eval_checks(self, result: EvalResult) -> Iterator[Check]:
-        if (missing := result.selected - result.total) > 0:
+        missing = result.selected - result.total
+        if missing > 0:
             selected = count_of_cases(result.selected)
             yield Check(False, f"no result for {missing:,} of {selected} selected")
         if self._is_deferred or not result.total:
@@ -104,17 +114,15 @@ class GateRules:
 
     def _own_gates(self, result: EvalResult) -> Iterator[Check]:
         declaration = result.declaration
-        stated = (self._run.min_pass_rate, declaration.min_pass_rate)
-        bars = [bar for bar in stated if bar is not None]
-        if bars:
-            yield _pass_rate(result, max(bars))
+        bar = pass_rate_bar(self._run, result)
+        if bar is not None:
+            yield _pass_rate(result, bar)
         for bound in declaration.gates:
-            reason = bound_missed(result, bound)
-            yield Check(reason is None, reason or bound_met(result, bound))
+            yield check_bound(result, bound)
         # An eval that gets every answer wrong can still be quick and cheap.
         gates_quality = any(bound.metric not in SPENDING_METRICS for bound in declaration.gates)
         is_held_to_baseline = self._regressions is not None and not result.new
-        if not (bars or gates_quality or is_held_to_baseline):
+        if bar is None and not gates_quality and not is_held_to_baseline:
             yield _every_case(result)
 
     def _something_was_scored(self) -> Iterator[Check]:

@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from pytest_evals.analysis import classification
 from pytest_evals.analysis.statistics import pass_all, pass_any, percentile
 from pytest_evals.store.records import CaseResult, Declaration, Trial, Usage
 
-_LABEL_METRICS: dict[str, Callable[[classification.Pairs], Any]] = {
+_LABEL_METRICS: dict[str, Callable[[classification.Pairs], object]] = {
     "accuracy": classification.accuracy,
     "macro_f1": classification.macro_f1,
     "cohen_kappa": classification.cohen_kappa,
@@ -17,7 +16,7 @@ _LABEL_METRICS: dict[str, Callable[[classification.Pairs], Any]] = {
 }
 DATASET_METRICS = tuple(_LABEL_METRICS)
 LATENCY_METRICS = {"latency_p50": 0.5, "latency_p95": 0.95}
-# Each sum, and the metric that stands beside it when it leaves trials out, counting them.
+# For each sum, the metric that counts the trials that it had to leave out.
 GAP_METRICS = {
     "input_tokens": "trials_without_usage",
     "output_tokens": "trials_without_usage",
@@ -28,9 +27,9 @@ GAP_METRICS = {
 SPENDING_METRICS = frozenset({*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()})
 
 
-def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> dict[str, Any]:
+def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> dict[str, object]:
     """The built-in metrics of the cases that were not skipped."""
-    trials = [trial for case in cases for trial in case.trials or (case,)]
+    trials = [trial for case in cases for trial in case.all_trials]
     return {
         **_label_metrics(declaration.metrics, cases),
         **_repeat_metrics(declaration.repeats, cases),
@@ -40,7 +39,7 @@ def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> di
     }
 
 
-def _label_metrics(names: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, Any]:
+def _label_metrics(names: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, object]:
     if not (names and cases) or classification.may_agree_falsely(cases):
         return dict.fromkeys(names)
     pairs = classification.label_pairs(cases)
@@ -96,10 +95,9 @@ def _judge_usage(trials: Sequence[Trial]) -> dict[str, float | None]:
 
 def _token_sums(prefix: str, usages: Sequence[Usage | None]) -> dict[str, float | None]:
     known = [usage for usage in usages if usage is not None]
-    sums: dict[str, float | None] = {
-        prefix + name: sum(getattr(usage, name) for usage in known) if known else None
-        for name in ("input_tokens", "output_tokens")
-    }
+    sums: dict[str, float | None] = {}
+    for name in ("input_tokens", "output_tokens"):
+        sums[prefix + name] = sum(getattr(usage, name) for usage in known) if known else None
     if 0 < len(known) < len(usages):
         sums[GAP_METRICS[prefix + "input_tokens"]] = len(usages) - len(known)
     return sums

@@ -20,17 +20,18 @@ class RegressionRules:
     A regression is a case that broke (`any`), or more of them than chance explains
     (`significant`). Neither shows in an eval that is gone, skipped or mostly unpaired, so those
     fail as well.
+
+    Under `significant` there is a test for each eval and one for all of them together. Their
+    p-values are corrected as one family, so that more evals do not mean more false alarms.
     """
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        family = {
-            result.key: comparison.p_worse
-            for result in run.evals
-            if (comparison := result.comparison)
-            and comparison.paired
-            and comparison.p_worse is not None
-        }
+        family = {}
+        for result in run.evals:
+            comparison = result.comparison
+            if comparison and comparison.paired and comparison.p_worse is not None:
+                family[result.key] = comparison.p_worse
         if run.pooled:
             family[_POOLED] = run.pooled.p_worse
         # Each test's p-value after Holm's correction, by the key of its eval.
@@ -39,7 +40,8 @@ class RegressionRules:
     def of_run(self) -> Iterator[Check]:
         """The checks that belong to no eval of this run."""
         yield from map(_missing, self._run.missing)
-        if self._run.fail_on_regression == "significant" and (pooled := self._run.pooled):
+        pooled = self._run.pooled
+        if pooled and self._run.fail_on_regression == "significant":
             changes = f"{pooled.worse:,} inputs got worse, {pooled.better:,} better"
             met, sentence = self._significance(_POOLED, changes)
             yield Check(met, f"All evals together: {sentence}")
@@ -67,9 +69,8 @@ class RegressionRules:
         else:
             yield self._significantly_worse(result, comparison)
         if comparison.passed_before >= _ENOUGH_CASES and not result.passed:
-            yield Check(
-                False, f"no case passes, and {comparison.passed_before:,} did in the baseline"
-            )
+            problem = f"no case passes, and {comparison.passed_before:,} did in the baseline"
+            yield Check(False, problem)
 
     def _significantly_worse(self, result: EvalResult, comparison: Comparison) -> Check:
         if comparison.p_worse is None:
@@ -126,11 +127,8 @@ def _blind_spots(result: EvalResult, comparison: Comparison) -> Iterator[Check]:
         )
     # If every case passes, none can have got worse, whatever the baseline would have said.
     if comparison.baseline_fault and result.passed < result.total - result.skipped:
-        yield Check(
-            False,
-            f"in the baseline {comparison.baseline_fault}, so it can show no regression. "
-            "Renew the baseline",
-        )
+        problem = f"in the baseline {comparison.baseline_fault}, so it can show no regression"
+        yield Check(False, f"{problem}. Renew the baseline")
     in_baseline = comparison.paired + len(comparison.edited) + len(comparison.removed)
     if result.ran_whole and in_baseline >= _ENOUGH_CASES and 2 * comparison.paired < in_baseline:
         yield Check(

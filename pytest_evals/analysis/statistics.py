@@ -1,6 +1,7 @@
 """Intervals, estimators and paired tests, on plain numbers."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import add
@@ -26,7 +27,9 @@ def wilson_interval(passed: int, total: int) -> tuple[float, float]:
     centre = (passed + z_squared / 2) / (total + z_squared)
     spread = _Z_95 * math.sqrt(passed * (total - passed) / total + z_squared / 4)
     spread /= total + z_squared
-    return (0.0 if passed == 0 else centre - spread, 1.0 if passed == total else centre + spread)
+    low = 0.0 if passed == 0 else centre - spread
+    high = 1.0 if passed == total else centre + spread
+    return low, high
 
 
 def percentile(ordered: Sequence[float], fraction: float) -> float:
@@ -49,9 +52,8 @@ def pass_any(trials: int, passes: int, k: int) -> float:
 def mcnemar(broke: int, fixed: int) -> PValues:
     """The exact McNemar test: if nothing changed, each flipped case is a toss of a fair coin."""
     flips = broke + fixed
-    return PValues(
-        min(1.0, 2 * _heads_at_most(min(broke, fixed), flips)), _heads_at_most(fixed, flips)
-    )
+    nearer_tail = _heads_at_most(min(broke, fixed), flips)
+    return PValues(min(1.0, 2 * nearer_tail), _heads_at_most(fixed, flips))
 
 
 def _heads_at_most(heads: int, tosses: int) -> float:
@@ -59,7 +61,7 @@ def _heads_at_most(heads: int, tosses: int) -> float:
         return 1.0
     if 2 * heads >= tosses:
         return 1 - _heads_at_most(tosses - heads - 1, tosses)
-    # In logarithms, and from the largest term down, so that a million tosses cannot overflow.
+    # Working in logarithms, from the largest term down, keeps a million tosses from overflowing.
     ways = math.lgamma(tosses + 1) - math.lgamma(heads + 1) - math.lgamma(tosses - heads + 1)
     term = total = 1.0
     for count in range(heads, 0, -1):
@@ -89,6 +91,8 @@ def sign_flip(differences: Iterable[int], seed: int = 0) -> PValues:
 
 
 def _counted_tails(sizes: Counter[int], limits: Sequence[int]) -> list[float]:
+    """For each limit, the share of all patterns of signs whose gains add up to at most that."""
+    # ways[n] is the number of patterns whose gains add up to n.
     ways = [1]
     for size in sizes.elements():
         padding = [0] * size
@@ -97,24 +101,25 @@ def _counted_tails(sizes: Counter[int], limits: Sequence[int]) -> list[float]:
 
 
 def _sampled_tails(sizes: Counter[int], limits: Sequence[int], seed: int) -> list[float]:
-    import random
-
+    """The same shares as `_counted_tails` gives, estimated from random patterns."""
     toss = random.Random(seed).getrandbits
     gains = [0] * _RESAMPLES
-    # One random bit a case, drawn for all the cases of one size at once.
+    # Each case's sign is one random bit, and the cases of one size are drawn at once.
     for size, count in sorted(sizes.items()):
         gains = [gain + size * toss(count).bit_count() for gain in gains]
-    return [
-        min(
-            (1 + sum(gain <= limit for gain in gains)) / (1 + _RESAMPLES),
-            _hoeffding_bound(sizes, limit),
-        )
-        for limit in limits
-    ]
+    tails = []
+    for limit in limits:
+        sampled = (1 + sum(gain <= limit for gain in gains)) / (1 + _RESAMPLES)
+        tails.append(min(sampled, _hoeffding_bound(sizes, limit)))
+    return tails
 
 
 def _hoeffding_bound(sizes: Counter[int], limit: int) -> float:
-    """A ceiling on a tail. Sampling stops at 1e-4, which Holm's correction could undo."""
+    """An upper bound on a tail.
+
+    Sampling gives no p-value below 1e-4, and Holm's correction for many evals would make that
+    insignificant however clear the drop was.
+    """
     shortfall = max(0.0, sum(size * count for size, count in sizes.items()) / 2 - limit)
     return math.exp(-2 * shortfall**2 / sum(size**2 * count for size, count in sizes.items()))
 
@@ -122,7 +127,9 @@ def _hoeffding_bound(sizes: Counter[int], limit: int) -> float:
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values adjusted for being tested together, in the order given."""
     adjusted = [1.0] * len(p_values)
+    smallest_first = sorted(range(len(p_values)), key=lambda index: p_values[index])
     floor = 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        floor = adjusted[index] = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+    for rank, index in enumerate(smallest_first):
+        floor = max(floor, (len(p_values) - rank) * p_values[index])
+        adjusted[index] = min(1.0, floor)
     return adjusted

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from pytest_evals.analysis.metrics import compute_metrics
@@ -20,9 +20,7 @@ def summarise(result: EvalResult) -> None:
     scores = _scores_by_name(result.declaration.scorers, cases)
     result.mean_scores = {name: math.fsum(values) / len(values) for name, values in scores.items()}
     result.score_counts = {name: len(values) for name, values in scores.items()}
-    result.unreadable = sum(
-        [len(trial.unreadable) for case in cases for trial in case.trials or (case,)]
-    )
+    result.unreadable = sum(len(trial.unreadable) for case in cases for trial in case.all_trials)
     result.groups = {field: _groups(field, cases) for field in result.declaration.group_by}
     result.metrics = compute_metrics(result.declaration, cases)
 
@@ -42,9 +40,8 @@ def _count(result: EvalResult) -> None:
     result.skipped = statuses["skipped"]
 
 
-def _scores_by_name(
-    declared: dict[str, str], cases: Sequence[CaseResult]
-) -> dict[str, list[float]]:
+def _scores_by_name(declared: Iterable[str], cases: list[CaseResult]) -> dict[str, list[float]]:
+    """Each scorer's values, with the declared scorers first and in their order."""
     scores: dict[str, list[float]] = defaultdict(list, {name: [] for name in declared})
     for case in cases:
         for name, value in case.scores.items():

@@ -39,7 +39,7 @@ class MetricThreshold:
     def bound(self) -> MetricBound:
         return MetricBound(self.metric, self.minimum, self.maximum)
 
-    def __call__(self, metrics: Mapping[str, Any]) -> None:
+    def __call__(self, metrics: Mapping[str, object]) -> None:
         if reason := miss(self.bound, metrics):
             raise ThresholdCrossed(reason)
 
@@ -49,12 +49,12 @@ class MetricThreshold:
         return f"MetricThreshold({self.metric!r}{given})"
 
 
-def _checked_limit(metric: str, end: str, limit: Any) -> float | None:
+def _checked_limit(metric: str, end: str, limit: object) -> float | None:
     if limit is None:
         return None
     number = as_number(limit)
-    where = f"The {end} of MetricThreshold({metric!r})"
     if number is None or math.isinf(number) or isinstance(limit, bool):
+        where = f"The {end} of MetricThreshold({metric!r})"
         raise DeclarationError(f"{where} must be a finite number, not {limit!r}.")
     return number
 
@@ -75,7 +75,7 @@ def reaches(value: float, bar: float) -> bool:
     return value >= bar or math.isclose(value, bar, rel_tol=1e-12, abs_tol=1e-15)
 
 
-def miss(bound: MetricBound, figures: Mapping[str, Any]) -> str | None:
+def miss(bound: MetricBound, figures: Mapping[str, object]) -> str | None:
     """Why the figures do not keep to the bound, or None if they do."""
     name = bound.metric
     if name not in figures:
@@ -92,6 +92,7 @@ def miss(bound: MetricBound, figures: Mapping[str, Any]) -> str | None:
 
 
 def exact(limit: float) -> str:
+    """A limit with all the digits that the user gave it."""
     return f"{limit:,.15g}"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pytest_evals.analysis.compare import compare_runs, compare_variants
 from pytest_evals.analysis.gate import judge
@@ -12,7 +12,7 @@ from pytest_evals.store.records import EvalResult, Run
 from pytest_evals.values.secrets import Secrets
 from pytest_evals.values.snapshot import Snapshot
 
-ExtraMetrics: TypeAlias = Callable[[EvalResult], Mapping[str, Any]]
+ExtraMetrics: TypeAlias = Callable[[EvalResult], Mapping[str, object]]
 
 
 def conclude(
@@ -33,28 +33,29 @@ def conclude(
     if baseline is not None:
         compare_runs(run, baseline)
     if extra_metrics is not None:
-        for result in run.evals:
-            _add_metrics(run, result, extra_metrics)
+        _add_metrics(run, extra_metrics)
     whole = all(result.total >= result.selected for result in run.evals)
     run.status = "complete" if whole and not run.problems else "incomplete"
     run.gate = judge(run)
 
 
-def _add_metrics(run: Run, result: EvalResult, extra_metrics: ExtraMetrics) -> None:
-    # With no case to look at, the simplest hook would divide by zero.
-    if result.total == result.skipped:
-        return
-    snapshot = Snapshot(Secrets())
-    try:
-        added = dict(extra_metrics(result))
-    except Exception as error:
-        # The user's own code: its fault fails the gate, but must not cost the results.
-        problem = (
-            f"{run.title(result)}: pytest_evals_metrics raised {type(error).__name__}: {error}"
-        )
-        if (problem := snapshot.text(problem)) not in run.problems:
-            run.problems.append(problem)
-        return
-    for name, value in added.items():
-        unknown = isinstance(value, float) and not math.isfinite(value)
-        result.metrics[snapshot.text(str(name))] = None if unknown else snapshot.value(value)
+def _add_metrics(run: Run, extra_metrics: ExtraMetrics) -> None:
+    titles = run.titles()
+    problems = []
+    for result in run.evals:
+        # With no case to look at, the simplest hook would divide by zero.
+        if result.total == result.skipped:
+            continue
+        snapshot = Snapshot(Secrets())
+        try:
+            added = dict(extra_metrics(result))
+        except Exception as error:
+            # A fault in the user's hook fails the gate, but must not cost the results.
+            fault = f"pytest_evals_metrics raised {type(error).__name__}: {error}"
+            problems.append(snapshot.text(f"{titles[result.key]}: {fault}"))
+            continue
+        for name, value in added.items():
+            unknown = isinstance(value, float) and not math.isfinite(value)
+            result.metrics[snapshot.text(str(name))] = None if unknown else snapshot.value(value)
+    known = set(run.problems)
+    run.problems += [problem for problem in problems if problem not in known]

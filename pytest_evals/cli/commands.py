@@ -1,6 +1,7 @@
 """What each subcommand of `pytest-evals` does."""
 
 import os
+import runpy
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
@@ -11,38 +12,36 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from pytest_evals.analysis import gate
-from pytest_evals.analysis.compare import (
-    NOTHING_IN_COMMON,
-    compare_runs,
-    counterpart,
-    shares_nothing,
-)
+from pytest_evals.analysis import compare, gate
+from pytest_evals.analysis.merge import merge as merge_shards
+from pytest_evals.analysis.metrics import GAP_METRICS
 from pytest_evals.analysis.verdict import ExtraMetrics, conclude
 from pytest_evals.errors import EvalsError, StoreError, suggestion
 from pytest_evals.report import Report
-from pytest_evals.reports import terminal
+from pytest_evals.reports import terminal, wording
+from pytest_evals.reports.export import write_reports
+from pytest_evals.reports.figures import counted
 from pytest_evals.reports.text import printable
-from pytest_evals.reports.wording import skips
+from pytest_evals.store.baseline import encode_baseline
 from pytest_evals.store.files import write_atomically, write_run
 from pytest_evals.store.node_ids import case_node_id
 from pytest_evals.store.records import EvalResult, Run
-from pytest_evals.store.runs import Entry, Store, project_root
+from pytest_evals.store.runs import Store, project_root
 
 REPORT_KINDS = ("html", "markdown", "csv")
 _HOOK = "pytest_evals_metrics"
 
 
 class Outcome(NamedTuple):
-    """What a command found: as data for --json, and as text, given whether to use colour."""
+    """What a command prints: `data` under --json, or else `text`. It need give only that one."""
 
-    data: Any
-    render: Callable[[bool], str]
+    data: object = None
+    text: str = ""
     passed: bool = True
 
 
 class _Runs:
-    """Opens runs, and remembers their files so that no command writes over its own input."""
+    """Opens runs, and keeps their files in `paths` so that no command writes over its input."""
 
     def __init__(self, options: Namespace) -> None:
         self.store = Store(options.eval_dir) if options.eval_dir else Store.default()
@@ -53,8 +52,10 @@ class _Runs:
         self.paths.append(path)
         return self.store.load(path)
 
-    def recorded_baseline(self, run: Run) -> Run | None:
-        """The run that `run` was compared with, if the store still has it."""
+    def baseline_of(self, run: Run, given: str | None = None) -> Run | None:
+        """The run `given`, or else the one that `run` was compared with if it is still stored."""
+        if given:
+            return self.open(given)
         try:
             return self.open(run.baseline) if run.baseline else None
         except StoreError:
@@ -74,16 +75,13 @@ class _Runs:
 
 def list_runs(options: Namespace) -> Outcome:
     entries = _Runs(options).store.entries()
-    return Outcome(
-        _listed(entries) if options.json else None, lambda _: terminal.render_list(entries)
-    )
-
-
-def _listed(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    return [
+    if not options.json:
+        return Outcome(text=terminal.render_list(entries))
+    listed = [
         _without_cases(entry.summary) | {"path": str(entry.path), "in_progress": entry.in_progress}
         for entry in entries
     ]
+    return Outcome(listed)
 
 
 def _without_cases(run: Run) -> dict[str, Any]:
@@ -99,16 +97,16 @@ def show(options: Namespace) -> Outcome:
     run = runs.open(options.run)
     if options.case is not None:
         return _show_case(run, options.case)
-    return Outcome(
+    if options.json:
+        return Outcome(run)
+    text = terminal.render_run(
         run,
-        lambda color: terminal.render_run(
-            run,
-            path=runs.paths[0],
-            baseline=runs.recorded_baseline(run),
-            show_failures=options.show_failures,
-            color=color,
-        ),
+        path=runs.paths[0],
+        baseline=runs.baseline_of(run),
+        show_failures=options.show_failures,
+        color=options.color,
     )
+    return Outcome(text=text)
 
 
 def _show_case(run: Run, wanted: str) -> Outcome:
@@ -121,10 +119,8 @@ def _show_case(run: Run, wanted: str) -> Outcome:
     if not found:
         ids = dict.fromkeys(case.id for result in run.evals for case in result.cases[:10_000])
         raise EvalsError(f"Run {run.uuid[:8]} has no case {wanted!r}. {suggestion(wanted, ids)}")
-    return Outcome(
-        [case for _, case in found],
-        lambda _: "\n\n".join(terminal.render_case(run, result, case) for result, case in found),
-    )
+    blocks = [terminal.render_case(run, result, case) for result, case in found]
+    return Outcome([case for _, case in found], "\n\n".join(blocks))
 
 
 def diff(options: Namespace) -> Outcome:
@@ -133,30 +129,25 @@ def diff(options: Namespace) -> Outcome:
     _compare(after, before)
     after.fail_on_regression = options.fail_on_regression
     after.gate = gate.judge_regressions(after)
-
-    def render(color: bool) -> str:
-        text = terminal.render_diff(after, before, show_all=options.all, color=color)
-        if not after.fail_on_regression:
-            return text
+    if options.json:
+        return Outcome(_diff_data(after, before), passed=after.gate.passed)
+    text = terminal.render_diff(after, before, show_all=options.all, color=options.color)
+    if after.fail_on_regression:
         verdict = "passed" if after.gate.passed else "failed"
-        reasons = "".join(
-            f"\n  - {printable(reason)}" for reason in (*after.gate.reasons, *skips(after))
-        )
-        return (
-            f"{text}\n\nGate {verdict} (--fail-on-regression {after.fail_on_regression}){reasons}"
-        )
-
-    return Outcome(_diff_data(after, before) if options.json else None, render, after.gate.passed)
+        text += f"\n\nGate {verdict} (--fail-on-regression {after.fail_on_regression})"
+        for reason in after.gate.reasons + wording.skips(after):
+            text += f"\n  - {printable(reason)}"
+    return Outcome(text=text, passed=after.gate.passed)
 
 
 def _compare(run: Run, baseline: Run) -> None:
-    compare_runs(run, baseline)
-    for result in filter(shares_nothing, run.evals):
-        raise EvalsError(f"{run.title(result)}: {NOTHING_IN_COMMON}.")
+    compare.compare_runs(run, baseline)
+    for result in run.evals:
+        if compare.shares_nothing(result):
+            raise EvalsError(f"{run.title(result)}: {compare.NOTHING_IN_COMMON}.")
 
 
-def _diff_data(after: Run, before: Run) -> dict[str, Any]:
-    kept = {old.key for new in after.evals if (old := counterpart(before, new, after.evals))}
+def _diff_data(after: Run, before: Run) -> dict[str, object]:
     shown = ("name", "file", "variant", "new", "comparison")
     return {
         "baseline": before.uuid,
@@ -164,22 +155,18 @@ def _diff_data(after: Run, before: Run) -> dict[str, Any]:
         "gate": after.gate,
         "evals": [{field: getattr(result, field) for field in shown} for result in after.evals],
         "pooled": after.pooled,
-        "only_in_baseline": [result.key for result in before.evals if result.key not in kept],
+        "only_in_baseline": [result.key for result in compare.only_in_baseline(after, before)],
     }
 
 
 def merge(options: Namespace) -> Outcome:
-    from pytest_evals.analysis.merge import merge as merge_shards
-
     runs = _Runs(options)
     shards = [runs.open(reference) for reference in options.shards]
     run = merge_shards(shards)
     if options.min_pass_rate is not None:
         run.min_pass_rate = gate.check_rate(options.min_pass_rate, "--min-pass-rate")
     run.fail_on_regression = options.fail_on_regression or run.fail_on_regression
-    baseline = (
-        runs.open(options.baseline) if options.baseline else runs.recorded_baseline(shards[0])
-    )
+    baseline = runs.baseline_of(shards[0], options.baseline)
     if run.fail_on_regression and baseline is None:
         raise EvalsError(
             f"--fail-on-regression {run.fail_on_regression}, given here or to the shards, "
@@ -189,11 +176,8 @@ def merge(options: Namespace) -> Outcome:
     conclude(run, baseline, _metric_hooks(options.plugins, run))
     write_run(options.output, run)
     _mention_lost_metrics(run, shards)
-    return Outcome(
-        _without_cases(run) | {"path": str(options.output)},
-        lambda color: terminal.render_run(run, path=options.output, baseline=baseline, color=color),
-        run.gate.passed,
-    )
+    text = terminal.render_run(run, path=options.output, baseline=baseline, color=options.color)
+    return Outcome(_without_cases(run) | {"path": str(options.output)}, text, run.gate.passed)
 
 
 def _metric_hooks(plugins: Sequence[str], run: Run) -> ExtraMetrics | None:
@@ -207,10 +191,10 @@ def _metric_hooks(plugins: Sequence[str], run: Run) -> ExtraMetrics | None:
 
 
 def _load_hook(plugin: str) -> Callable[[Report], Any]:
-    import runpy
-
     is_file = plugin.endswith(".py")
-    sys.path[:0] = [os.path.dirname(os.path.abspath(plugin))] * is_file + [os.getcwd()]
+    sys.path.insert(0, os.getcwd())
+    if is_file:
+        sys.path.insert(0, os.path.dirname(os.path.abspath(plugin)))
     try:
         names = runpy.run_path(plugin) if is_file else vars(import_module(plugin))
     except Exception as error:
@@ -222,8 +206,6 @@ def _load_hook(plugin: str) -> Callable[[Report], Any]:
 
 
 def _mention_lost_metrics(run: Run, shards: Sequence[Run]) -> None:
-    from pytest_evals.analysis.metrics import GAP_METRICS
-
     had = {name for shard in shards for result in shard.evals for name in result.metrics}
     has = {name for result in run.evals for name in result.metrics}
     if lost := sorted(had - has - set(GAP_METRICS.values())):
@@ -232,8 +214,6 @@ def _mention_lost_metrics(run: Run, shards: Sequence[Run]) -> None:
 
 
 def baseline(options: Namespace) -> Outcome:
-    from pytest_evals.store.baseline import encode_baseline
-
     runs = _Runs(options)
     run = runs.open(options.run)
     runs.check_outputs([options.output])
@@ -242,22 +222,17 @@ def baseline(options: Namespace) -> Outcome:
     text = f"Wrote {options.output}: {totals.total:,} cases, {totals.passed:,} of them passing."
     if totals.errored:
         text += f" {totals.errored:,} errored, and no regression can show in those."
-    data = {"path": str(options.output), "from": run.uuid}
-    data_with_counts = data | {
-        name: getattr(totals, name) for name in ("total", "passed", "errored")
-    }
-    return Outcome(data_with_counts, lambda _: printable(text))
+    counts = {"total": totals.total, "passed": totals.passed, "errored": totals.errored}
+    return Outcome({"path": str(options.output), "from": run.uuid, **counts}, printable(text))
 
 
 def report(options: Namespace) -> Outcome:
-    from pytest_evals.reports.export import write_reports
-
-    paths = {kind: path for kind in REPORT_KINDS if (path := getattr(options, kind))}
+    paths = {kind: getattr(options, kind) for kind in REPORT_KINDS if getattr(options, kind)}
     if not paths:
         raise EvalsError("Say what to write: --html PATH, --markdown PATH or --csv PATH.")
     runs = _Runs(options)
     run = runs.open(options.run)
-    earlier = runs.open(options.baseline) if options.baseline else runs.recorded_baseline(run)
+    earlier = runs.baseline_of(run, options.baseline)
     if earlier is not None and earlier.uuid != run.baseline:
         _compare(run, earlier)
         run.gate = gate.judge(run)
@@ -265,12 +240,10 @@ def report(options: Namespace) -> Outcome:
     runs.paths += filter(Path.is_file, datasets)
     runs.check_outputs(paths.values())
     entries = runs.store.entries() if "html" in paths else []
-    history = [entry.summary for entry in reversed(entries) if entry.summary.started <= run.started]
+    history = [entry.summary for entry in reversed(entries)]
     write_reports(run, baseline=earlier, history=history, **paths)
-    return Outcome(
-        {kind: str(path) for kind, path in paths.items()},
-        lambda _: "\n".join(printable(f"Wrote {path}") for path in paths.values()),
-    )
+    text = "\n".join(printable(f"Wrote {path}") for path in paths.values())
+    return Outcome({kind: str(path) for kind, path in paths.items()}, text)
 
 
 def prune(options: Namespace) -> Outcome:
@@ -278,7 +251,5 @@ def prune(options: Namespace) -> Outcome:
         raise EvalsError(f"--keep must be 0 or more, not {options.keep}.")
     store = _Runs(options).store
     deleted = store.prune(options.keep)
-    text = f"Deleted {len(deleted):,} run{'s' * (len(deleted) != 1)} from {store.directory}."
-    return Outcome(
-        {"deleted": [entry.summary.uuid for entry in deleted]}, lambda _: printable(text)
-    )
+    text = f"Deleted {counted(len(deleted), 'run')} from {store.directory}."
+    return Outcome({"deleted": [entry.summary.uuid for entry in deleted]}, printable(text))

@@ -1,10 +1,9 @@
 """The `pytest-evals` command: its arguments, its output and its exit codes."""
 
-import argparse
-import gc
 import io
 import os
 import sys
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn, TextIO, get_args
@@ -27,7 +26,9 @@ _EPILOG = (
 )
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
+    """Exits as pytest does on wrong usage. argparse would exit 2, which means an interrupt."""
+
     def error(self, message: str) -> NoReturn:
         self.print_usage(sys.stderr)
         self.exit(USAGE_ERROR, f"{self.prog}: error: {message}\n")
@@ -35,31 +36,26 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    # Runs hold no cycles, and scanning a large one for them takes as long as reading it.
-    was_collecting = gc.isenabled()
-    gc.disable()
+    # If a file is written to standard output, the text must not get mixed into it.
+    stream = sys.stderr if STDOUT in vars(options).values() else sys.stdout
+    options.color = stream.isatty() and not os.environ.get("NO_COLOR")
     try:
         outcome: commands.Outcome = options.command(options)
-        has_file_on_stdout = STDOUT in vars(options).values()
-        _print(outcome, sys.stderr if has_file_on_stdout else sys.stdout, as_json=options.json)
+        _print(outcome, stream, as_json=options.json)
     except EvalsError as error:
         print(f"pytest-evals: error: {printable(str(error))}", file=sys.stderr)
         return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
-    finally:
-        if was_collecting:
-            gc.enable()
     return OK if outcome.passed else GATE_MISSED
 
 
 def _print(outcome: commands.Outcome, stream: TextIO, *, as_json: bool) -> None:
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(encoding="utf-8" if as_json else None, errors="backslashreplace")
+    text = outcome.text
     if as_json:
         text = msgspec.json.format(msgspec.json.encode(outcome.data)).decode()
-    else:
-        text = outcome.render(stream.isatty() and not os.environ.get("NO_COLOR"))
     try:
         print(text.rstrip("\n"), file=stream, flush=True)
     except BrokenPipeError:
@@ -67,7 +63,7 @@ def _print(outcome: commands.Outcome, stream: TextIO, *, as_json: bool) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser() -> ArgumentParser:
     parser = _Parser(
         prog="pytest-evals",
         description="Read, compare and merge the runs that `pytest --evals` stored.",
@@ -78,85 +74,35 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def add(
-        name: str, command: Callable[[argparse.Namespace], commands.Outcome], summary: str
-    ) -> argparse.ArgumentParser:
+        name: str, command: Callable[[Namespace], commands.Outcome], summary: str
+    ) -> ArgumentParser:
         subparser = subparsers.add_parser(name, help=summary, description=summary, epilog=_EPILOG)
         subparser.set_defaults(command=command)
         _add_shared(subparser)
         return subparser
 
     add("list", commands.list_runs, "List the stored runs, newest first.")
-    _show_arguments(add("show", commands.show, "Show a run, its failures or one case."))
-    _diff_arguments(add("diff", commands.diff, "Show what broke and was fixed from A to B."))
-    _merge_arguments(add("merge", commands.merge, "Join a run's shards and apply the gates."))
-    _baseline_arguments(add("baseline", commands.baseline, "Write a small run to commit."))
-    _report_arguments(add("report", commands.report, "Write a run as HTML, Markdown or CSV."))
-    _prune_arguments(add("prune", commands.prune, "Delete old stored runs."))
-    return parser
 
+    show = add("show", commands.show, "Show a run, its failures or one case.")
+    _add_run(show)
+    show.add_argument("--show-failures", action="store_true", help="show every failure in full")
+    show.add_argument("--case", metavar="ID", help="show one case with its trace, by id or node id")
 
-def _add_shared(parser: argparse.ArgumentParser) -> None:
-    # With no default of their own, these work before the command's name and after it.
-    parser.add_argument(
-        "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON, not text"
-    )
-    parser.add_argument(
-        "--eval-dir",
-        type=Path,
-        metavar="DIR",
-        default=argparse.SUPPRESS,
-        help="where runs are stored (default: the project's .evals)",
-    )
+    diff = add("diff", commands.diff, "Show what broke and was fixed from A to B.")
+    diff.add_argument("before", metavar="A", help="the earlier RUN")
+    diff.add_argument("after", metavar="B", help="the later RUN")
+    diff.add_argument("--all", action="store_true", help="show every case that changed")
+    _add_regression_rule(diff)
 
-
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", nargs="?", default="latest", help="default: latest")
-
-
-def _add_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="PATH", required=True, help="the file to write"
-    )
-
-
-def _add_baseline(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--baseline", "--eval-baseline", metavar="RUN", help="an earlier run to compare with"
-    )
-
-
-def _add_regression_rule(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--fail-on-regression",
-        choices=get_args(RegressionRule),
-        help="exit 1 if any case broke, or if significantly more broke than were fixed",
-    )
-
-
-def _show_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_run(parser)
-    parser.add_argument("--show-failures", action="store_true", help="show every failure in full")
-    parser.add_argument(
-        "--case", metavar="ID", help="show one case with its trace, by id or node id"
-    )
-
-
-def _diff_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="A", help="the earlier RUN")
-    parser.add_argument("after", metavar="B", help="the later RUN")
-    parser.add_argument("--all", action="store_true", help="show every case that changed")
-    _add_regression_rule(parser)
-
-
-def _merge_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shards", metavar="RUN", nargs="+", help="every shard, in any order")
-    _add_output(parser)
-    parser.add_argument(
+    merge = add("merge", commands.merge, "Join a run's shards and apply the gates.")
+    merge.add_argument("shards", metavar="RUN", nargs="+", help="every shard, in any order")
+    _add_output(merge)
+    merge.add_argument(
         "--min-pass-rate", metavar="RATE", help="from 0 to 1 (default: what the shards recorded)"
     )
-    _add_baseline(parser)
-    _add_regression_rule(parser)
-    parser.add_argument(
+    _add_baseline(merge)
+    _add_regression_rule(merge)
+    merge.add_argument(
         "-p",
         dest="plugins",
         metavar="MODULE",
@@ -165,20 +111,56 @@ def _merge_arguments(parser: argparse.ArgumentParser) -> None:
         help="a module or .py file whose pytest_evals_metrics adds metrics (repeatable)",
     )
 
+    baseline = add("baseline", commands.baseline, "Write a small run to commit.")
+    _add_run(baseline)
+    _add_output(baseline)
 
-def _baseline_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_run(parser)
-    _add_output(parser)
-
-
-def _report_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_run(parser)
+    report = add("report", commands.report, "Write a run as HTML, Markdown or CSV.")
+    _add_run(report)
     for kind in commands.REPORT_KINDS:
-        parser.add_argument(f"--{kind}", type=Path, metavar="PATH", help=f"write {kind} to PATH")
-    _add_baseline(parser)
+        report.add_argument(f"--{kind}", type=Path, metavar="PATH", help=f"write {kind} to PATH")
+    _add_baseline(report)
 
-
-def _prune_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    prune = add("prune", commands.prune, "Delete old stored runs.")
+    prune.add_argument(
         "--keep", type=int, metavar="N", required=True, help="how many of the newest runs stay"
+    )
+    return parser
+
+
+def _add_shared(parser: ArgumentParser) -> None:
+    # With no default of their own, these work before the command's name and after it.
+    parser.add_argument(
+        "--json", action="store_true", default=SUPPRESS, help="print JSON, not text"
+    )
+    parser.add_argument(
+        "--eval-dir",
+        type=Path,
+        metavar="DIR",
+        default=SUPPRESS,
+        help="where runs are stored (default: the project's .evals)",
+    )
+
+
+def _add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", nargs="?", default="latest", help="default: latest")
+
+
+def _add_output(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="PATH", required=True, help="the file to write"
+    )
+
+
+def _add_baseline(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline", "--eval-baseline", metavar="RUN", help="an earlier run to compare with"
+    )
+
+
+def _add_regression_rule(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--fail-on-regression",
+        choices=get_args(RegressionRule),
+        help="exit 1 if any case broke, or if significantly more broke than were fixed",
     )

@@ -1,7 +1,4 @@
-"""What there is to say about one case. Light and quick: pytest asks for it once per failure."""
-
-from collections.abc import Iterator
-from typing import Any
+"""What there is to say about one case. pytest asks for it at each failure, so it must be quick."""
 
 from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import figures
@@ -16,9 +13,8 @@ _LONGEST_TRACEBACK = 8000
 def case_message(case: CaseResult, declaration: Declaration) -> str:
     """Why a case did not pass, as plain text whose first line can stand alone."""
     lines = [headline(case, declaration)]
-    lines += [
-        f"{label}: {one_line(value, _LONGEST_VALUE)}" for label, value in texts(case, declaration)
-    ]
+    for label, value in texts(case, declaration).items():
+        lines.append(f"{label}: {one_line(value, _LONGEST_VALUE)}")
     if case.scores:
         lines.append(f"scores: {scores_line(case, declaration.threshold)}")
     lines += [f"  {line}" for line in reason_lines(case, _LONGEST_VALUE)]
@@ -28,11 +24,9 @@ def case_message(case: CaseResult, declaration: Declaration) -> str:
 
 
 def scores_line(case: Trial, threshold: float = 1.0) -> str:
-    """Every score, as in `f1=0.8, links=1`. None is rounded up to the threshold."""
-    bars = (threshold,)
-    return ", ".join(
-        f"{one_line(name)}={figures.number(value, bars)}" for name, value in case.scores.items()
-    )
+    """Every score, as in `f1=0.8, links=1`. No score is rounded up to the threshold."""
+    shown = {name: figures.number(value, [threshold]) for name, value in case.scores.items()}
+    return ", ".join(f"{one_line(name)}={text}" for name, text in shown.items())
 
 
 def reason_lines(case: Trial, longest: int) -> list[str]:
@@ -55,12 +49,13 @@ def headline(case: Trial, declaration: Declaration) -> str:
 def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
     threshold = declaration.threshold
     mean = sum(scores.values()) / len(scores) if scores else threshold
+    low = [name for name in declaration.required if not reaches(scores.get(name, 1), threshold)]
     if not reaches(mean, threshold):
-        subject, value = ("mean score" if len(scores) > 1 else "the score"), mean
-    elif low := [
-        name for name in declaration.required if not reaches(scores.get(name, 1), threshold)
-    ]:
-        subject, value = f"required score {one_line(low[0])}", scores[low[0]]
+        subject = "mean score" if len(scores) > 1 else "the score"
+        value = mean
+    elif low:
+        subject = f"required score {one_line(low[0])}"
+        value = scores[low[0]]
     else:
         return "decide() failed the case"
     shown = figures.number(value, (threshold,))
@@ -73,14 +68,11 @@ def has_output(case: Trial) -> bool:
     return case.output is not None or case.latency is not None or is_scored
 
 
-def has_reference(case: CaseResult, declaration: Declaration) -> bool:
-    return case.expected is not None or declaration.expected_field is not None
-
-
-def texts(case: CaseResult, declaration: Declaration) -> Iterator[tuple[str, Any]]:
+def texts(case: CaseResult, declaration: Declaration) -> dict[str, object]:
     """The input, the output and the reference, as far as the case has them."""
-    yield "input", case.input
+    found = {"input": case.input}
     if has_output(case):
-        yield "output", case.output
-    if has_reference(case, declaration):
-        yield "expected", case.expected
+        found["output"] = case.output
+    if case.expected is not None or declaration.expected_field is not None:
+        found["expected"] = case.expected
+    return found

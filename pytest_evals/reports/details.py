@@ -1,12 +1,10 @@
-"""The finer points of a case: its trace, what it used, and how to run it again."""
+"""A case in detail: its trace, what it used, and how it differs from the baseline."""
 
-import shlex
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_evals.reports import figures
 from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.store.node_ids import case_node_id
-from pytest_evals.store.records import CaseResult, EvalResult, Step, Trial, Usage
+from pytest_evals.store.records import CaseResult, Step, Trial, Usage
 
 _ALTERED = {
     "cut": "stored cut short",
@@ -31,11 +29,7 @@ def shown_step(step: Step, longest: int) -> ShownStep:
     return ShownStep(one_line(step.get("type", "step")), one_line(step.get("name", "")), parts)
 
 
-def rerun_command(result: EvalResult, case_id: str) -> str:
-    return f"pytest --evals {shlex.quote(case_node_id(result, case_id))}"
-
-
-def tokens(usage: Usage) -> str:
+def _tokens(usage: Usage) -> str:
     return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
 
 
@@ -43,11 +37,11 @@ def remarks(case: Trial) -> list[str]:
     """What the case spent, and anything unusual about how its result was got."""
     said = [figures.seconds(case.duration)]
     if case.usage:
-        said.append(f"tokens {tokens(case.usage)}")
+        said.append(f"tokens {_tokens(case.usage)}")
     if case.cost_usd is not None:
         said.append(figures.dollars(case.cost_usd))
     if case.judge_usage:
-        said.append(f"judge tokens {tokens(case.judge_usage)}")
+        said.append(f"judge tokens {_tokens(case.judge_usage)}")
     if case.retries:
         said.append(figures.counted(case.retries, "retry", "retries"))
     if case.reused:
@@ -55,7 +49,7 @@ def remarks(case: Trial) -> list[str]:
     return said + [_ALTERED[how] for how in case.altered if how in _ALTERED]
 
 
-def earlier_output(before: CaseResult) -> Any:
+def earlier_output(before: CaseResult) -> object:
     """What the baseline answered, or why that is not known."""
     if before.output is None and before.latency is None:
         return f"({before.status}, no output stored)"
@@ -67,10 +61,9 @@ def moved_scores(before: CaseResult, after: CaseResult) -> str:
     moves = []
     for name in before.scores | after.scores:
         old, new = before.scores.get(name), after.scores.get(name)
-        if old is not None and new is not None:
-            if old != new:
-                moves.append(f"{one_line(name)} {figures.change(old, new)}")
-        else:
-            sides = ("unscored" if side is None else figures.number(side) for side in (old, new))
+        if old is None or new is None:
+            sides = ["unscored" if side is None else figures.number(side) for side in (old, new)]
             moves.append(f"{one_line(name)} {' -> '.join(sides)}")
+        elif old != new:
+            moves.append(f"{one_line(name)} {figures.change(old, new)}")
     return ", ".join(moves)

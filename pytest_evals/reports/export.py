@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_evals.errors import StoreError
+from pytest_evals.reports.markdown import render_markdown
+from pytest_evals.reports.spreadsheet import render_csv
 from pytest_evals.store.files import write_atomically
 from pytest_evals.store.records import Run
 
@@ -22,27 +24,24 @@ def write_reports(
 
     `history` holds the summaries of stored runs, oldest first.
     """
-    problems = []
-
-    def save(path: Path, data: bytes) -> None:
-        try:
-            (_append if is_step_summary(path) else write_atomically)(path, data)
-        except StoreError as error:
-            problems.append(str(error))
-
+    contents = []
     if markdown is not None:
-        from pytest_evals.reports.markdown import render_markdown
-
-        save(markdown, render_markdown(run, baseline).encode())
+        contents.append((markdown, render_markdown(run, baseline).encode()))
     if csv is not None:
-        from pytest_evals.reports.spreadsheet import render_csv
-
         # Without the byte-order mark, Excel reads UTF-8 as the system's code page.
-        save(csv, render_csv(run).encode("utf-8-sig"))
+        contents.append((csv, render_csv(run).encode("utf-8-sig")))
     if html is not None:
+        # Importing jinja2 is slow, and most runs write no HTML.
         from pytest_evals.reports.html.page import render_html
 
-        save(html, render_html(run, baseline, history).encode())
+        contents.append((html, render_html(run, baseline, history).encode()))
+    problems = []
+    for path, data in contents:
+        write = _append if is_step_summary(path) else write_atomically
+        try:
+            write(path, data)
+        except StoreError as error:
+            problems.append(str(error))
     if problems:
         raise StoreError(" ".join(problems))
 

@@ -1,7 +1,10 @@
-"""How numbers are written, in every format."""
+"""How numbers are written, in every format.
+
+A *bar* is a limit that a number is held to, such as a minimum pass rate. A number is given as many
+digits as it takes to show on which side of each of its `bars` it lies.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from pytest_evals.reports.text import one_line
 
@@ -14,6 +17,7 @@ _MOST_DIGITS = 12
 
 
 def _side(value: float, mark: float) -> int:
+    """1 above the mark, -1 below it, and 0 on it."""
     return (value > mark + _SAME) - (value < mark - _SAME)
 
 
@@ -61,24 +65,22 @@ def interval(bounds: tuple[float, float] | None) -> str:
     return UNKNOWN if bounds is None else f"{bounds[0]:.1%} to {bounds[1]:.1%}"
 
 
-def seconds(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
+def seconds(value: float) -> str:
     if value < 0.001:
         return "<1 ms"
     if value < 0.9995:
         return f"{value * 1000:.0f} ms"
     if value < 120:
-        return f"{value:.{2 if value < 10 else 1}f} s"
-    return "{} min {} s".format(*divmod(round(value), 60))
+        return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
+    minutes, rest = divmod(round(value), 60)
+    return f"{minutes} min {rest} s"
 
 
-def dollars(value: float | None, bars: Sequence[float] = ()) -> str:
-    if value is None:
-        return UNKNOWN
+def dollars(value: float, bars: Sequence[float] = ()) -> str:
     if 0 < value < 0.001:
         return f"${number(value, bars, fewest=6)}"
-    return f"${value:,.{_digits(value, 4 if 0 < value < 1 else 2, (0, *bars))}f}"
+    fewest = 4 if 0 < value < 1 else 2
+    return f"${value:,.{_digits(value, fewest, (0, *bars))}f}"
 
 
 def p_value(value: float) -> str:
@@ -87,7 +89,7 @@ def p_value(value: float) -> str:
     return f"p = {value:.3g}" if value < 0.001 else f"p = {number(value, (0.05,))}"
 
 
-def metric(name: str, value: Any, bars: Sequence[float] = ()) -> str:
+def metric(name: str, value: object, bars: Sequence[float] = ()) -> str:
     """A metric in the unit its name implies. Users' own may be any JSON value."""
     if value is None:
         return UNKNOWN
@@ -99,4 +101,6 @@ def metric(name: str, value: Any, bars: Sequence[float] = ()) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + 's'}"

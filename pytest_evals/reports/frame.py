@@ -13,9 +13,8 @@ def to_frame(run: Run) -> Any:
         import pandas
     except ImportError:
         raise EvalsError("to_pandas() needs pandas: pip install pandas") from None
-    series = {
-        name: pandas.Series(cells, dtype=_dtype(name)) for name, cells in columns(run).items()
-    }
+    table = columns(run)
+    series = {name: pandas.Series(table[name], dtype=_dtype(name)) for name in table}
     return pandas.DataFrame(series)
 
 

@@ -1,7 +1,7 @@
 """A run as GitHub-flavoured Markdown, for a pull request comment or a job summary."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from pytest_evals.reports import figures, tables, wording
 from pytest_evals.reports.selection import failure_count, first_failures
@@ -44,16 +44,13 @@ def _escaped(text: str) -> str:
 def _lines(run: Run, baseline: Run | None) -> Iterator[str]:
     verdict = wording.verdict(run)
     yield from (f"## {_MARKS[verdict]} Evals: gate {verdict}", "")
-    reasons = wording.verdict_reasons(run)
-    if more := len(reasons[_MOST_REASONS:]):
-        reasons[_MOST_REASONS:] = [f"and {more:,} more"]
-    yield from _bullets(reasons)
+    yield from _bullets(wording.first_of(wording.verdict_reasons(run), _MOST_REASONS))
     for caveat in wording.caveats(run) + wording.missing_evals(run, baseline):
         yield from (f"> {_escaped(caveat)}", "")
     if run.evals:
         yield from _table(tables.counts_table(run, run.evals, titled=True))
-    facts = " · ".join(f"{label} {_escaped(text)}" for label, text in wording.run_facts(run))
-    yield from (f"<sub>{facts}</sub>", "")
+    facts = [f"{label} {_escaped(text)}" for label, text in wording.run_facts(run).items()]
+    yield from (f"<sub>{' · '.join(facts)}</sub>", "")
     for variants in tables.by_eval(run):
         yield from _eval_lines(variants)
 
@@ -63,9 +60,8 @@ def _eval_lines(variants: Variants) -> Iterator[str]:
     yield from (f"### {_escaped(one_line(first.name))} ({_escaped(one_line(first.file))})", "")
     if about := wording.description(first):
         yield from (_escaped(about), "")
-    for result in variants:
-        for title, lines in wording.comparisons(result):
-            yield from (f"**{_escaped(title)}**", "", *_bullets(lines))
+    for title, lines in wording.comparisons(variants):
+        yield from (f"**{_escaped(title)}**", "", *_bullets(lines))
     for table in tables.eval_tables(variants, widest=140):
         yield from _table(table)
     yield from _bullets(wording.notes(variants))
@@ -76,12 +72,10 @@ def _bullets(lines: list[str]) -> list[str]:
 
 
 def _table(table: Table) -> Iterator[str]:
-    def row(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    yield row(map(_escaped, table.headers))
-    yield row(":--" if n < table.labels else "--:" for n in range(len(table.headers)))
-    yield from (row(map(_escaped, cells)) for cells in table.rows)
+    headers, *rows = [map(_escaped, cells) for cells in (table.headers, *table.rows)]
+    rules = [":--" if side == "left" else "--:" for side in table.sides]
+    for cells in (headers, rules, *rows):
+        yield f"| {' | '.join(cells)} |"
     yield ""
     if table.note:
         yield from (_escaped(table.note), "")
@@ -92,12 +86,13 @@ def _failures(run: Run, baseline: Run | None, room: int) -> list[str]:
     for shown in first_failures(run, baseline, _MOST_FAILURES):
         # No line of a block starts with a model's text, so none can close the fence.
         block = case_block(shown, Paint(color=False), full=False)
-        if (room := room - len(block.encode()) - 2) < 0:
+        room -= len(block.encode()) + 2
+        if room < 0:
             break
         blocks.append(block)
     if not blocks:
         return []
-    total = failure_count(run)
+    total = failure_count(*run.evals)
     summary = f"{figures.counted(total, 'case')} did not pass"
     if len(blocks) < total:
         summary += f"; the first {len(blocks):,}"

@@ -19,12 +19,13 @@ def render(run: Run) -> str:
         parts.append(_table(tables.counts_table(run, run.evals, titled=True)))
     for variants in tables.by_eval(run):
         parts += map(_table, tables.eval_tables(variants, widest=140))
-        compared = [each for result in variants for each in wording.comparisons(result)]
         parts.append(_list(wording.notes(variants)))
-        parts += (f"<p>{escape(title)}</p>{_list(lines)}" for title, lines in compared)
+        for title, lines in wording.comparisons(variants):
+            parts.append(f"<p>{escape(title)}</p>{_list(lines)}")
     if chosen := first_failures(run, None, _MOST_FAILURES):
         headers = ["eval", "case", "status", "why", "input", "output", "expected"]
-        note = f"{len(chosen)} of the {figures.counted(failure_count(run), 'case')} not passed"
+        total = figures.counted(failure_count(*run.evals), "case")
+        note = f"{len(chosen)} of the {total} not passed"
         parts.append(_table(Table(headers, list(map(_failure_row, chosen)), len(headers), note)))
     # These classes keep MathJax from typesetting whatever lies between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -32,23 +33,26 @@ def render(run: Run) -> str:
 
 def _failure_row(shown: Shown) -> list[str]:
     result, case, _ = shown
-    texts = dict(cases.texts(case, result.declaration))
-    values = [result.label, case.id, case.status, cases.headline(case, result.declaration)]
+    texts = cases.texts(case, result.declaration)
+    values: list[object] = [
+        result.label,
+        case.id,
+        case.status,
+        cases.headline(case, result.declaration),
+    ]
     values += [texts.get(label, "") for label in ("input", "output", "expected")]
     return [one_line(value) for value in values]
 
 
 def _list(lines: list[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>" if lines else ""
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return f"<ul>{items}</ul>" if items else ""
 
 
 def _table(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        sides = ("left" if n < table.labels else "right" for n in range(len(table.headers)))
-        drawn = (
-            f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
-            for side, cell in zip(sides, cells, strict=True)
-        )
+        aligned = zip(table.sides, map(escape, cells), strict=True)
+        drawn = [f'<{tag} style="text-align: {side}">{cell}</{tag}>' for side, cell in aligned]
         return f"<tr>{''.join(drawn)}</tr>"
 
     caption = f"<caption>{escape(table.note)}</caption>" if table.note else ""

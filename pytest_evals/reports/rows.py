@@ -1,58 +1,52 @@
 """A run as columns with a row for each case, for CSV and pandas."""
 
-from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 from pytest_evals.analysis.metrics import count_passes
+from pytest_evals.reports.selection import changed_ids
 from pytest_evals.reports.tables import group_fields, scorer_names
-from pytest_evals.store.records import CaseResult, EvalResult, Run, Usage
+from pytest_evals.store.records import EvalResult, Run
 
 # Columns that hold any JSON value, just as it was stored.
 VALUE_COLUMNS = ("input", "expected", "output")
 
 
 def columns(run: Run) -> dict[str, list[Any]]:
-    """None stands for what is absent or unknown."""
+    """The cells of each column, by its name. None stands for what is absent or unknown."""
     cases = [case for result in run.evals for case in result.cases]
-
-    def column(read: Callable[[CaseResult], Any]) -> list[Any]:
-        return list(map(read, cases))
-
-    def keyed(attribute: str, key: str) -> list[Any]:
-        return [(getattr(case, attribute) or {}).get(key) for case in cases]
-
-    table = {
-        name: [getattr(result, field) for result in run.evals for _ in result.cases]
-        for name, field in (("file", "file"), ("eval", "name"), ("variant", "variant"))
+    owners = [result for result in run.evals for _ in result.cases]
+    table: dict[str, list[Any]] = {
+        "file": [result.file for result in owners],
+        "eval": [result.name for result in owners],
+        "variant": [result.variant for result in owners],
+        "id": [case.id for case in cases],
+        "status": [case.status for case in cases],
     }
-    table |= {name: column(attrgetter(name)) for name in ("id", "status")}
     if any(result.comparison for result in run.evals):
-        table["change"] = [kind for result in run.evals for kind in _change_column(result)]
-    table |= {name: column(attrgetter(name)) for name in VALUE_COLUMNS}
-    scorers = scorer_names(run.evals)
-    table |= {f"score.{name}": keyed("scores", name) for name in scorers}
-    reasoned = dict.fromkeys(name for case in cases for name in case.reasons)
-    table |= {f"reason.{name}": keyed("reasons", name) for name in reasoned}
-    table |= {f"group.{field}": keyed("groups", field) for field in group_fields(run.evals)}
+        table["change"] = [kind for result in run.evals for kind in changes(result)]
+    for name in VALUE_COLUMNS:
+        table[name] = [getattr(case, name) for case in cases]
+    for name in scorer_names(run.evals):
+        table[f"score.{name}"] = [case.scores.get(name) for case in cases]
+    for name in dict.fromkeys(name for case in cases for name in case.reasons):
+        table[f"reason.{name}"] = [case.reasons.get(name) for case in cases]
+    for field in group_fields(run.evals):
+        table[f"group.{field}"] = [(case.groups or {}).get(field) for case in cases]
     if any(result.declaration.repeats > 1 for result in run.evals):
-        table["trials"] = column(lambda case: len(case.all_trials))
-        table["passes"] = column(lambda case: count_passes(case.all_trials))
-    table |= {name: column(attrgetter(name)) for name in ("error", "note", "duration", "latency")}
-    for prefix in ("", "judge_"):
-        usages = column(attrgetter(f"{prefix}usage"))
-        for side in Usage.__struct_fields__:
-            table[prefix + side] = [getattr(usage, side, None) for usage in usages]
-    table["cost_usd"] = column(attrgetter("cost_usd"))
+        table["trials"] = [len(case.all_trials) for case in cases]
+        table["passes"] = [count_passes(case.all_trials) for case in cases]
+    for name in ("error", "note", "duration", "latency"):
+        table[name] = [getattr(case, name) for case in cases]
+    for name in ("input_tokens", "output_tokens"):
+        table[name] = [getattr(case.usage, name, None) for case in cases]
+    for name in ("input_tokens", "output_tokens"):
+        table[f"judge_{name}"] = [getattr(case.judge_usage, name, None) for case in cases]
+    table["cost_usd"] = [case.cost_usd for case in cases]
     return table
 
 
-def changes(result: EvalResult) -> dict[str, str]:
-    """By case id, whether it "broke" or was "fixed", "added" or "edited" since the baseline."""
-    kinds = ("broke", "fixed", "added", "edited") if result.comparison else ()
-    return {case_id: kind for kind in kinds for case_id in getattr(result.comparison, kind)}
-
-
-def _change_column(result: EvalResult) -> list[str | None]:
-    changed = changes(result)
-    return [changed.get(case.id) for case in result.cases]
+def changes(result: EvalResult) -> list[str | None]:
+    """For each case, whether it "broke" or was "fixed", "added" or "edited" since the baseline."""
+    kinds = ("broke", "fixed", "added", "edited")
+    by_id = {case_id: kind for kind in kinds for case_id in changed_ids(result, kind)}
+    return [by_id.get(case.id) for case in result.cases]

@@ -1,14 +1,17 @@
-"""Which cases a report shows first."""
+"""Which cases and evals a report shows first."""
 
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from pytest_evals.analysis.compare import counterpart
+from pytest_evals.analysis.compare import counterparts
+from pytest_evals.analysis.gate import GateRules
 from pytest_evals.store.records import CaseResult, EvalResult, Run
 
 
 class Shown(NamedTuple):
+    """A case that a report shows, with the eval that it belongs to."""
+
     result: EvalResult
     case: CaseResult
     # The baseline's result, for a case that broke or was fixed.
@@ -21,56 +24,67 @@ class Shown(NamedTuple):
         return "fixed" if self.case.status == "passed" else "broke"
 
 
-def earlier_cases(run: Run, baseline: Run | None, result: EvalResult) -> dict[str, CaseResult]:
-    earlier = counterpart(baseline, result, run.evals) if baseline else None
-    return {case.id: case for case in earlier.cases} if earlier else {}
+def cases_by_id(result: EvalResult | None) -> dict[str, CaseResult]:
+    return {case.id: case for case in result.cases} if result else {}
+
+
+def changed_ids(result: EvalResult, kind: str) -> list[str]:
+    """The cases that "broke" or were "fixed", "added" or "edited" since the baseline."""
+    return getattr(result.comparison, kind) if result.comparison else []
 
 
 def flips(
-    run: Run, baseline: Run | None, result: EvalResult, kind: str, most: int | None
+    result: EvalResult, earlier: EvalResult | None, kind: str, most: int | None
 ) -> list[Shown]:
-    """The first cases that "broke" or were "fixed"."""
-    ids = set(getattr(result.comparison, kind)[:most]) if result.comparison else set()
+    """The first cases that "broke" or were "fixed". `earlier` is the baseline's run of the eval."""
+    ids = set(changed_ids(result, kind)[:most])
     if not ids:
         return []
-    earlier = earlier_cases(run, baseline, result)
-    return [Shown(result, case, earlier.get(case.id)) for case in result.cases if case.id in ids]
+    before = cases_by_id(earlier)
+    return [Shown(result, case, before.get(case.id)) for case in result.cases if case.id in ids]
 
 
 def most_changed_first(run: Run) -> list[EvalResult]:
     """The results that have a baseline, by how many cases broke, then by how many were fixed."""
-    compared = [(result, result.comparison) for result in run.evals if result.comparison]
-    compared.sort(key=lambda pair: (len(pair[1].broke), len(pair[1].fixed)), reverse=True)
-    return [result for result, _ in compared]
+
+    def rank(result: EvalResult) -> tuple[int, int]:
+        return -len(changed_ids(result, "broke")), -len(changed_ids(result, "fixed"))
+
+    return sorted((result for result in run.evals if result.comparison), key=rank)
 
 
-def failure_count(run: Run) -> int:
-    return sum(map(_failure_count, run.evals))
+def worst_first(run: Run) -> list[EvalResult]:
+    """The results by whether they miss a gate, then by cases broken, then by pass rate."""
+    rules = GateRules(run)
+
+    def rank(result: EvalResult) -> tuple[bool, int, float]:
+        meets_gates = not rules.reasons_of(result)
+        return meets_gates, -len(changed_ids(result, "broke")), result.pass_rate or 0
+
+    return sorted(run.evals, key=rank)
 
 
-def _failure_count(result: EvalResult) -> int:
-    return result.failed + result.errored + result.undecided
+def failure_count(*results: EvalResult) -> int:
+    return sum(result.failed + result.errored + result.undecided for result in results)
 
 
 def first_failures(run: Run, baseline: Run | None, most: int | None) -> list[Shown]:
     """About `most` cases, shared out so that one eval's many do not hide another's only one."""
-    failing = [result for result in run.evals if _failure_count(result)]
+    earlier = counterparts(baseline, run.evals)
+    failing = [result for result in run.evals if failure_count(result)]
     share = None if most is None else max(1, most // max(1, len(failing)))
-    return [
-        shown
-        for result in failing
-        for shown in islice(_failures(run, baseline, result, share), share)
-    ]
+    chosen: list[Shown] = []
+    for result in failing:
+        broke = flips(result, earlier.get(result.key), "broke", share)
+        chosen += islice(_failures(result, broke), share)
+    return chosen
 
 
-def _failures(
-    run: Run, baseline: Run | None, result: EvalResult, most: int | None
-) -> Iterator[Shown]:
+def _failures(result: EvalResult, broke: list[Shown]) -> Iterator[Shown]:
     """What broke, then errors, then low scores: the order in which they want attention."""
-    broke = flips(run, baseline, result, "broke", most)
     yield from broke
     done = {shown.case.id for shown in broke}
     for status in ("errored", "failed", "undecided"):
-        for case in result.cases if getattr(result, status) else ():
+        for case in result.cases:
             if case.status == status and case.id not in done:
                 yield Shown(result, case)

@@ -3,15 +3,14 @@
 import csv
 import io
 import re
-from typing import Any
 
 from pytest_evals.reports.rows import columns
 from pytest_evals.reports.text import as_text, printable
 from pytest_evals.store.records import Run
 
-# Excel's limit for a cell is 32,767 UTF-16 units; the rest would spill into the next row.
-_MOST_UNITS = 32_700
-# Excel also takes the full-width forms. A plain signed number is only a number.
+# A cell in Excel holds 32,767 UTF-16 units of two bytes. The rest would spill into the next row.
+_MOST_BYTES = 2 * 32_700
+# What starts a formula in Excel, full-width forms included. A plain signed number does not.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\t|\s*[=+\-@＝＋－＠])")
 
 
@@ -24,11 +23,12 @@ def render_csv(run: Run) -> str:
     return text.getvalue()
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if value is None or type(value) in (int, float):
         return value
     text = printable(as_text(value))
-    if len(text) * 2 > _MOST_UNITS and len(units := text.encode("utf-16-le")) > 2 * _MOST_UNITS:
-        kept = units[: 2 * _MOST_UNITS].decode("utf-16-le", errors="ignore")
+    encoded = text.encode("utf-16-le")
+    if len(encoded) > _MOST_BYTES:
+        kept = encoded[:_MOST_BYTES].decode("utf-16-le", errors="ignore")
         text = f"{kept}\n[cut: {len(text):,} characters in all]"
     return f"'{text}" if _FORMULA.match(text) else text

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pytest_evals.analysis.gate import pass_rate_bar
 from pytest_evals.analysis.metrics import SPENDING_METRICS
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.text import one_line
@@ -25,6 +26,11 @@ class Table(NamedTuple):
     labels: int = 1
     note: str = ""
 
+    @property
+    def sides(self) -> list[str]:
+        """The side to which each column is aligned."""
+        return ["left"] * self.labels + ["right"] * (len(self.headers) - self.labels)
+
 
 class Confusion(NamedTuple):
     labels: list[str]
@@ -45,6 +51,7 @@ def label(value: object) -> str:
 
 
 def eval_tables(variants: Variants, *, widest: int) -> list[Table]:
+    """Every table that the eval has something to put in, its counts aside."""
     tables = [figures_table(variants, widest), repeats_table(variants)]
     tables += [groups_table(variants, field) for field in group_fields(variants)]
     for result in variants:
@@ -55,19 +62,21 @@ def eval_tables(variants: Variants, *, widest: int) -> list[Table]:
 
 def counts_table(run: Run, results: Variants, *, titled: bool = False) -> Table:
     """A row for each result, led by its title if `titled`, or else by its variant if any."""
-    statuses = ["passed", "failed", "errored"]
-    statuses += [s for s in ("undecided", "skipped") if any(getattr(r, s) for r in results)]
     columns = {}
     if titled:
-        columns["eval"] = [one_line(run.title(result)) for result in results]
+        titles = run.titles()
+        columns["eval"] = [one_line(titles[result.key]) for result in results]
     elif results[0].variant is not None:
         columns["variant"] = [label(result.variant) for result in results]
     labels = len(columns)
     columns["cases"] = [f"{result.total:,}" for result in results]
-    columns |= {status: [f"{getattr(r, status):,}" for r in results] for status in statuses}
+    for status in ("passed", "failed", "errored", "undecided", "skipped"):
+        counts = [getattr(result, status) for result in results]
+        if any(counts) or status not in ("undecided", "skipped"):
+            columns[status] = [f"{count:,}" for count in counts]
     columns["pass rate"] = [wording.pass_rate(run, result) for result in results]
     columns["95% interval"] = [figures.interval(result.interval) for result in results]
-    bars = [wording.pass_rate_bar(run, result) for result in results]
+    bars = [pass_rate_bar(run, result) for result in results]
     if any(bar is not None for bar in bars):
         columns["needs"] = [_NOT_THERE if bar is None else figures.bar(bar) for bar in bars]
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels)
@@ -129,16 +138,15 @@ def _judged(result: EvalResult) -> bool:
 
 def repeats_table(variants: Variants) -> Table:
     repeats = variants[0].declaration.repeats
-    # Past a handful, evenly spaced values of k tell the story.
-    ks = sorted({1, *range(repeats, 0, -math.ceil(repeats / _MOST_KS))}) if repeats > 1 else []
-    rows = [
-        [
-            f"{_prefix(result)}pass{sign}k",
-            *(wording.metric(result, f"pass{sign}{k}") for k in ks),
-        ]
-        for sign in ("@^" if ks else "")
-        for result in variants
-    ]
+    if repeats == 1:
+        return Table([], [])
+    # With many repeats, a few evenly spaced values of k are enough to show the trend.
+    ks = sorted({1, *range(repeats, 0, -math.ceil(repeats / _MOST_KS))})
+    rows = []
+    for name in ("pass@", "pass^"):
+        for result in variants:
+            cells = [wording.metric(result, f"{name}{k}") for k in ks]
+            rows.append([f"{_prefix(result)}{name}k", *cells])
     return Table(["trials", *(f"k={k}" for k in ks)], rows)
 
 
@@ -158,14 +166,15 @@ def group_values(variants: Variants, field: str, most: int) -> tuple[list[str], 
 
 def groups_table(variants: Variants, field: str) -> Table:
     values, note = group_values(variants, field, _MOST_ROWS)
-    named = variants[0].variant is not None
-    rows = [
-        [label(value), *([label(result.variant)] if named else []), *group_cells(group)]
-        for value in values
-        for result in variants
-        if (group := result.groups.get(field, {}).get(value))
-    ]
-    leading = [label(field), "variant"] if named else [label(field)]
+    leading = [label(field)]
+    if variants[0].variant is not None:
+        leading.append("variant")
+    rows = []
+    for value in values:
+        for result in variants:
+            if group := result.groups.get(field, {}).get(value):
+                labels = [label(name) for name in (value, result.variant) if name is not None]
+                rows.append(labels + group_cells(group))
     return Table([*leading, "passed", "pass rate", "95% interval"], rows, len(leading), note)
 
 
@@ -189,13 +198,14 @@ def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
     if max(map(len, [corner, *labels])) + sum(len(each) + 4 for each in labels) <= widest:
         rows = [[name, *(f"{n:,}" for n in row)] for name, row in zip(labels, matrix, strict=True)]
         return Table([corner, *labels], rows)
-    mistakes = sorted(
-        (-count, row, column)
+    mistakes = [
+        (labels[row], labels[column], count)
         for row, counts in enumerate(matrix)
         for column, count in enumerate(counts)
         if count and row != column
-    )
-    rows = [[labels[row], labels[column], f"{-n:,}"] for n, row, column in mistakes[:_MOST_ROWS]]
+    ]
+    mistakes.sort(key=lambda mistake: mistake[2], reverse=True)
+    rows = [[expected, output, f"{count:,}"] for expected, output, count in mistakes[:_MOST_ROWS]]
     note = f"The commonest confusions among {len(labels):,} labels."
     unit = "trials" if result.declaration.repeats > 1 else "cases"
     return Table([f"{prefix}expected", "output", unit], rows, 2, note)

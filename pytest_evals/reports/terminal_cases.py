@@ -15,10 +15,13 @@ _BRIEF = 86
 _BRIEF_LINES = 6
 _FULL = 20_000
 
+# A label and its text.
 Field = tuple[str, str]
 
 
 class Paint:
+    """Gives text a terminal's colours, or leaves it plain."""
+
     def __init__(self, color: bool) -> None:
         self.color = color
 
@@ -30,18 +33,22 @@ class Paint:
 
 
 def case_block(shown: Shown, paint: Paint, *, full: bool) -> str:
+    """A heading with the case's node id, and under it each field that has something to say."""
     result, case, before = shown
-    fields = (_full_fields if full else _brief_fields)(case, result.declaration)
+    fields_of = _full_fields if full else _brief_fields
+    fields = fields_of(case, result.declaration)
     if before:
         fields = _beside(before, case, fields, full)
     node_id = one_line(case_node_id(result, case.id), 500)
     lines = [f"{paint.status(shown.word)} {paint(node_id, 'bold')}"]
     for label, text in fields:
-        if text or label in ("input", "output", "expected", "before", "after"):
-            # Behind the bar, no line of a model's can pass for ours or for a CI runner's command.
-            for index, line in enumerate(text.split("\n")):
-                margin = paint(f"  {'' if index else label:<8} |", "dim")
-                lines.append(f"{margin} {line}" if line else margin)
+        if not text and label not in ("input", "output", "expected", "before", "after"):
+            continue
+        # Behind the bar, no line of a model's can pass for ours or for a CI runner's command.
+        for line in text.split("\n"):
+            margin = paint(f"  {label:<8} |", "dim")
+            lines.append(f"{margin} {line}" if line else margin)
+            label = ""
     return "\n".join(lines)
 
 
@@ -59,7 +66,7 @@ def _beside(
 
 def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
     yield "why", cases.headline(case, declaration)
-    for label, value in cases.texts(case, declaration):
+    for label, value in cases.texts(case, declaration).items():
         yield label, one_line(value, _BRIEF)
     scores = [cases.scores_line(case, declaration.threshold), *cases.reason_lines(case, _BRIEF)]
     yield "scores", "\n".join(filter(None, scores))
@@ -69,12 +76,12 @@ def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]
 
 def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
     yield "why", cases.headline(case, declaration)
-    for label, value in cases.texts(case, declaration):
+    for label, value in cases.texts(case, declaration).items():
         yield label, as_block(value, _FULL)
-    if not case.trials:
-        yield from _outcome_fields(case, declaration)
-    else:
+    if case.trials:
         yield "means", cases.scores_line(case, declaration.threshold)
+    else:
+        yield from _outcome_fields(case, declaration)
     for trial in case.trials or ():
         why = cases.headline(trial, declaration)
         yield f"trial {trial.trial}", f"{trial.status}: {why}" if why else trial.status
@@ -87,10 +94,11 @@ def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
 
 def _outcome_fields(trial: Trial, declaration: Declaration) -> Iterator[Field]:
     yield "scores", cases.scores_line(trial, declaration.threshold)
-    for label, texts in (("reason", trial.reasons), ("judge", trial.judge_replies or {})):
-        for name, text in texts.items():
-            unreadable = " (unreadable)" if label == "judge" and name in trial.unreadable else ""
-            yield label, as_block(f"{name}{unreadable}: {text}", _FULL)
+    for name, reason in trial.reasons.items():
+        yield "reason", as_block(f"{name}: {reason}", _FULL)
+    for name, reply in (trial.judge_replies or {}).items():
+        unreadable = " (unreadable)" if name in trial.unreadable else ""
+        yield "judge", as_block(f"{name}{unreadable}: {reply}", _FULL)
     yield "error", as_block((trial.error or "").rstrip(), _FULL)
     yield "trace", "\n".join(_step_text(step, place) for place, step in enumerate(trial.trace, 1))
 

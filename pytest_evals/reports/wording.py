@@ -1,9 +1,9 @@
 """The sentences that every format shares. Each is printable and on one line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pytest_evals.analysis.bounds import lost_score
-from pytest_evals.analysis.compare import counterpart
+from pytest_evals.analysis.compare import only_in_baseline
 from pytest_evals.analysis.gate import met
 from pytest_evals.reports import figures
 from pytest_evals.reports.figures import counted
@@ -31,19 +31,16 @@ def started(run: Run) -> str:
     return one_line(run.started[:16].replace("T", " "))
 
 
-def commit(run: Run) -> str:
-    if not (run.git and run.git.commit):
-        return ""
-    return short_id(run.git.commit) + (" (dirty)" if run.git.dirty else "")
-
-
-def run_facts(run: Run) -> list[tuple[str, str]]:
+def run_facts(run: Run) -> dict[str, str]:
     """What identifies a run and where it came from."""
+    commit = ""
+    if run.git and run.git.commit:
+        commit = short_id(run.git.commit) + (" (dirty)" if run.git.dirty else "")
     facts = {
         "run": run_label(run),
         "started": started(run) and f"{started(run)} UTC",
         "took": figures.seconds(run.duration) if run.duration else "",
-        "commit": commit(run),
+        "commit": commit,
         "tags": one_line(", ".join(run.tags)),
         "baseline": short_id(run.baseline or ""),
         "resumed from": short_id(run.resumed_from or ""),
@@ -51,11 +48,11 @@ def run_facts(run: Run) -> list[tuple[str, str]]:
         "merged from": counted(len(run.merged_from), "shard") if run.merged_from else "",
         "notes": one_line(run.notes or "", _LONGEST_REASON),
     }
-    return [(label, text) for label, text in facts.items() if text]
+    return {label: text for label, text in facts.items() if text}
 
 
 def verdict(run: Run) -> str:
-    """One word. A shard that nothing went wrong in has not passed a gate either."""
+    """One word. A shard's gates are left to `merge`, so at best its verdict is deferred."""
     if not run.gate.passed:
         return "failed"
     return "deferred" if run.shard else "passed"
@@ -68,31 +65,29 @@ def verdict_reasons(run: Run) -> list[str]:
 
 def skips(run: Run) -> list[str]:
     """A sentence for each eval or file that was skipped whole, unless it failed the gate."""
+    titles = run.titles()
+    failed_for_it = {reason.partition(": every case was skipped")[0] for reason in run.gate.reasons}
     said = [
-        f"{run.title(result)}: every case was skipped, so nothing was measured."
+        f"{titles[result.key]}: every case was skipped, so nothing was measured."
         for result in run.evals
-        if result.is_wholly_skipped and not _is_among_reasons(run, result)
+        if result.is_wholly_skipped and titles[result.key] not in failed_for_it
     ]
     for file in run.scope.skipped_eval_files if run.scope else ():
         said.append(f"{file} was skipped, so none of its evals was measured.")
     return said
 
 
-def _is_among_reasons(run: Run, result: EvalResult) -> bool:
-    subject = f"{run.title(result)}: every case was skipped"
-    return any(reason.startswith(subject) for reason in run.gate.reasons)
-
-
 def caveats(run: Run) -> list[str]:
     """Why the figures do not speak for the whole suite."""
-    total, selected, available = (
-        sum(getattr(result, count) for result in run.evals)
-        for count in ("total", "selected", "available")
-    )
+    total = sum(result.total for result in run.evals)
+    selected = sum(result.selected for result in run.evals)
+    available = sum(result.available for result in run.evals)
     said = []
     if run.status == "incomplete":
-        share = f": results for {total:,} of {counted(selected, 'case')}"
-        said.append(f"Incomplete run{share if total < selected else ''}.")
+        share = (
+            f": results for {total:,} of {counted(selected, 'case')}" if total < selected else ""
+        )
+        said.append(f"Incomplete run{share}.")
     if run.partial:
         share = f" ({selected:,} of {available:,})" if selected < available else ""
         said.append(f"Partial run: judged only on the cases selected{share}.")
@@ -114,9 +109,8 @@ def eval_notes(result: EvalResult) -> list[str]:
         said.append(f"{declared.repeats} trials a case, of which {declared.min_passes} must pass.")
     for gap, spender in _USAGE_GAPS.items():
         if missing := result.metrics.get(gap):
-            said.append(
-                f"The {spender}'s totals leave out {counted(missing, 'trial')} of unknown usage."
-            )
+            trials = counted(missing, "trial")
+            said.append(f"The {spender}'s totals leave out {trials} of unknown usage.")
     if result.new:
         said.append("New: the baseline lacks this eval.")
     return said
@@ -126,12 +120,10 @@ def notes(variants: Sequence[EvalResult]) -> list[str]:
     """Every variant's notes. One that holds for all of them is said once."""
     each = [eval_notes(result) for result in variants]
     shared = [note for note in each[0] if all(note in own for own in each)]
-    return shared + [
-        f"{one_line(result.variant)}: {note}"
-        for result, own in zip(variants, each, strict=True)
-        for note in own
-        if note not in shared
-    ]
+    said = list(shared)
+    for result, own in zip(variants, each, strict=True):
+        said += [f"{one_line(result.variant)}: {note}" for note in own if note not in shared]
+    return said
 
 
 def description(result: EvalResult) -> str:
@@ -139,18 +131,13 @@ def description(result: EvalResult) -> str:
     return one_line(" ".join(result.description.strip().split("\n\n")[0].split()), 400)
 
 
-def pass_rate_bar(run: Run, result: EvalResult) -> float | None:
-    """The pass rate that the eval must reach, if one is stated."""
-    bars = (run.min_pass_rate, result.declaration.min_pass_rate)
-    return max((bar for bar in bars if bar is not None), default=None)
-
-
 def pass_rate(run: Run, result: EvalResult) -> str:
     bars = [run.min_pass_rate or 0, result.declaration.min_pass_rate or 0]
-    return figures.percent(result.pass_rate, bars + metric_bars(result, "pass_rate"))
+    return figures.percent(result.pass_rate, bars + _metric_bars(result, "pass_rate"))
 
 
-def metric_bars(result: EvalResult, name: str) -> list[float]:
+def _metric_bars(result: EvalResult, name: str) -> list[float]:
+    """The limits that the eval's gates set on this figure."""
     gates = [gate for gate in result.declaration.gates if gate.metric == name]
     return [bar for gate in gates for bar in (gate.minimum, gate.maximum) if bar is not None]
 
@@ -162,11 +149,11 @@ def mean_score(result: EvalResult, name: str) -> str:
     if lost := sum(lost_score(trial, name) for trial in trials):
         behind += f", on {len(trials) - lost:,} of {len(trials):,} trials"
     mean = result.mean_scores.get(name)
-    return f"{figures.metric('', mean, metric_bars(result, name))} ({behind})"
+    return f"{figures.metric('', mean, _metric_bars(result, name))} ({behind})"
 
 
 def metric(result: EvalResult, name: str) -> str:
-    return figures.metric(name, result.metrics.get(name), metric_bars(result, name))
+    return figures.metric(name, result.metrics.get(name), _metric_bars(result, name))
 
 
 def latency(result: EvalResult) -> str:
@@ -182,7 +169,7 @@ def tokens(result: EvalResult, prefix: str = "") -> str:
     return f"{metric(result, names[0])} in, {metric(result, names[1])} out"
 
 
-def paired_test(comparison: Comparison) -> str:
+def _paired_test(comparison: Comparison) -> str:
     if comparison.p_value is None:
         return "no test of significance, as the cases were chosen by their earlier outcome"
     return f"{figures.p_value(comparison.p_value)} ({_TESTS[comparison.test]}, two-sided)"
@@ -192,18 +179,17 @@ def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[
     """A comparison, most important first."""
     change = figures.change(comparison.before, comparison.after, figures.percent)
     rates = f"; pass rate {change}" if comparison.paired else ""
-    flipped = {"broke": comparison.broke, "fixed": comparison.fixed}
-    return [
-        f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed{rates} "
-        f"on {counted(comparison.paired, 'paired case')}",
-        *(f"{kind}: {id_list(ids, every_id=every_id)}" for kind, ids in flipped.items() if ids),
-        *evidence_lines(comparison, every_id=every_id),
-    ]
+    counts = f"{len(comparison.broke):,} broke, {len(comparison.fixed):,} fixed"
+    lines = [f"{counts}{rates} on {counted(comparison.paired, 'paired case')}"]
+    for kind, ids in (("broke", comparison.broke), ("fixed", comparison.fixed)):
+        if ids:
+            lines.append(f"{kind}: {id_list(ids, every_id=every_id)}")
+    return lines + evidence_lines(comparison, every_id=every_id)
 
 
 def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
     """Whether the change is more than noise, what may have caused it, and what was left out."""
-    lines = [paired_test(comparison)]
+    lines = [_paired_test(comparison)]
     if comparison.too_small:
         lines.append("too few paired cases to tell a real drop from noise")
     for name, moved in comparison.score_changes.items():
@@ -219,17 +205,24 @@ def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[st
     return lines
 
 
-def comparisons(result: EvalResult, *, every_id: bool = False) -> list[tuple[str, list[str]]]:
-    """A title and lines for each comparison that the eval has."""
-    found = []
-    if against := result.variant_comparison:
-        title = f"{one_line(result.variant)} against {one_line(against.against)}"
-        found.append((title, comparison_lines(against, every_id=every_id)))
-    if against := result.comparison:
+def comparisons(
+    variants: Sequence[EvalResult], *, every_id: bool = False
+) -> Iterator[tuple[str, list[str]]]:
+    """A title and lines for each comparison: with the first variant, and with the baseline."""
+    for result in variants:
         subject = "Against" if result.variant is None else f"{one_line(result.variant)} against"
-        title = f"{subject} baseline {short_id(against.against)}"
-        found.append((title, comparison_lines(against, every_id=every_id)))
-    return found
+        if found := result.variant_comparison:
+            yield f"{subject} {one_line(found.against)}", comparison_lines(found, every_id=every_id)
+        if found := result.comparison:
+            title = f"{subject} baseline {short_id(found.against)}"
+            yield title, comparison_lines(found, every_id=every_id)
+
+
+def first_of(lines: list[str], most: int) -> list[str]:
+    """The first lines, and then a count of the rest."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
 def id_list(ids: list[str], *, every_id: bool = False) -> str:
@@ -242,7 +235,6 @@ def missing_evals(run: Run, baseline: Run | None) -> list[str]:
     """A sentence about the baseline's evals that this run lacks, if there are any."""
     if baseline is None or run.partial:
         return []
-    paired = [counterpart(baseline, result, run.evals) for result in run.evals]
-    keys = {old.key for old in paired if old}
-    names = [baseline.title(old) for old in baseline.evals if old.key not in keys]
+    titles = baseline.titles()
+    names = [titles[old.key] for old in only_in_baseline(run, baseline)]
     return [f"Only in the baseline: {id_list(names)}."] if names else []

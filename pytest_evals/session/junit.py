@@ -15,12 +15,20 @@ from pytest_evals.store.files import write_atomically
 from pytest_evals.store.records import CaseResult, Run
 from pytest_evals.values.secrets import Secrets
 
-# Carries each case's node id through pytest's writer, and is taken out again.
+# This property carries each case's node id through pytest's writer, and is taken out again.
 _TAG = "pytest_evals_case"
 _LONGEST_REASON = 500
 
 
 class Junit:
+    """Rewrites the junit file once pytest has written it.
+
+    pytest reports any exception in a test's call as a failure, and knows nothing of scores or of
+    the gate. So each case is tagged with its node id on its way through pytest's writer. Afterwards
+    an errored case becomes an error, scores are added, and a missed gate that no case shows becomes
+    a failed test of its own.
+    """
+
     def __init__(self, path: Path, controller: Controller, secrets: Secrets) -> None:
         self._secrets = secrets
         self._controller = controller
@@ -65,24 +73,23 @@ class Junit:
         _add_properties(suite, run)
         outcomes = [_outcome(testcase) for testcase in suite.findall("testcase")]
         suite.set("tests", str(len(outcomes)))
-        for attribute, tag in (
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
-            suite.set(attribute, str(outcomes.count(tag)))
+        suite.set("failures", str(outcomes.count("failure")))
+        suite.set("errors", str(outcomes.count("error")))
+        suite.set("skipped", str(outcomes.count("skipped")))
 
     def _amend_case(self, testcase: Element, case: CaseResult) -> None:
         declaration = self._controller.recorder.evals[case.eval].declaration
-        if (failure := testcase.find("failure")) is not None and case.status != "passed":
+        failure = testcase.find("failure")
+        if failure is not None and case.status != "passed":
             failure.tag = "error" if case.status == "errored" else "failure"
-            failure.set("message", _xml_text(headline(case, declaration)))
+            failure.set("message", printable(headline(case, declaration)))
         if case.scores:
             lines = [f"scores: {scores_line(case, declaration.threshold)}"]
             lines += reason_lines(case, _LONGEST_REASON)
-            if (out := testcase.find("system-out")) is None:
+            out = testcase.find("system-out")
+            if out is None:
                 out = SubElement(testcase, "system-out")
-            out.text = _xml_text("\n".join(lines)) + "\n" + (out.text or "")
+            out.text = printable("\n".join(lines)) + "\n" + (out.text or "")
 
 
 def _take_tag(testcase: Element) -> str:
@@ -102,31 +109,26 @@ def _outcome(testcase: Element) -> str | None:
 
 
 def _add_gate(suite: Element, run: Run, showing_failure: set[str]) -> None:
+    """Add a failed test for a missed gate, unless failed cases already show every reason."""
     rules = GateRules(run)
-    shown = {
-        reason
-        for result in run.evals
-        if result.key in showing_failure
-        for reason in rules.reasons_of(result)
-    }
-    # An eval's own failing cases show its missed gate; nothing else does.
+    failing = [result for result in run.evals if result.key in showing_failure]
+    shown = {reason for result in failing for reason in rules.reasons_of(result)}
     if run.gate.passed or (shown and set(run.gate.reasons) - set(run.problems) <= shown):
         return
-    reasons = _xml_text("\n".join(run.gate.reasons))
+    reasons = printable("\n".join(run.gate.reasons))
     testcase = SubElement(suite, "testcase", classname="pytest_evals", name="gate", time="0.000")
     SubElement(testcase, "failure", message=reasons.partition("\n")[0]).text = reasons
 
 
 def _add_properties(suite: Element, run: Run) -> None:
-    if (properties := suite.find("properties")) is None:
-        suite.insert(0, properties := Element("properties"))
+    properties = suite.find("properties")
+    if properties is None:
+        properties = Element("properties")
+        suite.insert(0, properties)
+    titles = run.titles()
     values = {"evals.run": run.uuid, "evals.gate": "passed" if run.gate.passed else "failed"}
     for result in run.evals:
         if result.pass_rate is not None:
-            values[f"{run.title(result)}.pass_rate"] = str(result.pass_rate)
+            values[f"{titles[result.key]}.pass_rate"] = str(result.pass_rate)
     for name, value in values.items():
-        SubElement(properties, "property", name=_xml_text(name), value=value)
-
-
-def _xml_text(text: str) -> str:
-    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+        SubElement(properties, "property", name=printable(name), value=value)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from logging import LogRecord
-from typing import Any
 
 import pytest
 
@@ -10,6 +9,8 @@ from pytest_evals.values.secrets import Secrets
 
 
 class Masking:
+    """Wraps the terminal writer and the log handlers, so that their text is masked."""
+
     def __init__(self, config: pytest.Config, secrets: Secrets) -> None:
         self._plugins = config.pluginmanager
         self._config = config
@@ -39,7 +40,7 @@ class Masking:
         return lambda record: self._mask(formatted(record))
 
     def _masked_write(self, write: Callable[..., None]) -> Callable[..., None]:
-        def masked(text: str, **markup: Any) -> None:
+        def masked(text: str, **markup: bool) -> None:
             # Most calls write one progress dot.
             write(self._mask(text) if len(text) > 1 else text, **markup)
 

@@ -23,6 +23,16 @@ _OURS = re.compile(
 
 
 class Outputs:
+    """The report files of a run.
+
+    A run that is killed or refused must not leave an earlier run's file in place of its own. So
+    files that look like our output are removed at once, and any others after collection has shown
+    that none of them is a dataset.
+
+    Attributes:
+        junit: The file that pytest itself writes for --junitxml, if any.
+    """
+
     def __init__(self, config: pytest.Config) -> None:
         here = config.invocation_params.dir
 
@@ -42,12 +52,12 @@ class Outputs:
             taken[f"--eval-{kind}'s file"] = path
 
     def clear_earlier_runs(self) -> None:
-        """Remove their files, which a run that is killed or refused would leave as its own."""
-        self._remove(
-            path for path in (*self._paths.values(), self.junit) if path and _is_ours(path)
-        )
+        """Remove the files that are plainly an earlier run's output."""
+        paths = [*self._paths.values(), self.junit]
+        self._remove(path for path in paths if path and _is_ours(path))
 
     def clear_all(self, datasets: Mapping[str, Path | None]) -> None:
+        """Remove every file that will be written, but refuse to if one is among `datasets`."""
         for kind, path in self._paths.items():
             _refuse_clash(kind, path, datasets)
         self._remove(self._paths.values())

@@ -12,6 +12,11 @@ from pytest_evals.store.records import Scope
 
 
 class ScopeRecorder:
+    """Watches collection for the paths that pytest was given, ignored or found to skip themselves.
+
+    An eval that the baseline has and the run lacks is a regression only if it lay in this scope.
+    """
+
     def __init__(self, config: pytest.Config, root: Path) -> None:
         self._config = config
         self._root = root

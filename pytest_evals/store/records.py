@@ -3,6 +3,7 @@
 A field without a default is always written; one that holds its default is left out.
 """
 
+from collections import Counter
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -351,7 +352,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     rescored_from: str | None = None
     merged_from: list[str] = []
 
+    def titles(self) -> dict[str, str]:
+        """Each eval's title, by key: its label, with its file only if the label is not unique."""
+        uses = Counter(result.label for result in self.evals)
+        return {one.key: one.key if uses[one.label] > 1 else one.label for one in self.evals}
+
     def title(self, result: EvalResult) -> str:
-        """An eval's label, with its file only where another eval has the same label."""
-        clashes = sum(other.label == result.label for other in self.evals) > 1
-        return result.key if clashes else result.label
+        """One eval's title. This reads every eval, so in a loop use `titles`."""
+        return self.titles()[result.key]

@@ -248,6 +248,7 @@ def test_the_trend_counts_only_whole_earlier_runs_of_the_same_eval():
         run,
         on(7, 0, 0),
     ]
-    points = charts.trend(run, run.evals[0], history).series["pass rate"]
+    earlier = charts.history_by_eval(run, history)
+    points = charts.trend(run, run.evals[0], earlier).series["pass rate"]
     assert [(point.x, point.y) for point in points] == [(0, 0), (0.5, 0.5), (1, 1)]
-    assert charts.trend(run, run.evals[0], [run]) is None
+    assert charts.trend(run, run.evals[0], charts.history_by_eval(run, [run])) is None

@@ -1,42 +1,45 @@
 """The cases as the page's script gets them: already worded, so that it only has to lay them out."""
 
-from collections.abc import Iterator
-from typing import Any
+import shlex
+from collections.abc import Iterator, Mapping
 
 from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import cases, details, figures
 from pytest_evals.reports.rows import changes
-from pytest_evals.reports.selection import earlier_cases
+from pytest_evals.reports.selection import cases_by_id
 from pytest_evals.reports.text import as_block, printable
+from pytest_evals.store.node_ids import case_node_id
 from pytest_evals.store.records import CaseResult, Declaration, EvalResult, Run, Trial
 
 _LONGEST = 100_000
-# Browsers limit the length of one string, so the data comes in many.
+# Browsers limit the length of one string, so the cases are embedded this many at a time.
 _CHUNK = 500
 
 
-def case_chunks(run: Run, baseline: Run | None) -> Iterator[dict[str, Any]]:
+def case_chunks(run: Run, earlier: Mapping[str, EvalResult]) -> Iterator[dict[str, object]]:
+    """`earlier` holds the baseline's run of each eval, by key."""
+    titles = run.titles()
     for result in run.evals:
-        title = printable(run.title(result))
-        earlier, changed = earlier_cases(run, baseline, result), changes(result)
-        for start in range(0, len(result.cases), _CHUNK):
-            chunk = result.cases[start : start + _CHUNK]
-            shown = [_case(result, c, earlier.get(c.id), changed.get(c.id)) for c in chunk]
-            yield {"eval": title, "cases": shown}
+        before = cases_by_id(earlier.get(result.key))
+        changed = list(zip(result.cases, changes(result), strict=True))
+        for start in range(0, len(changed), _CHUNK):
+            chunk = changed[start : start + _CHUNK]
+            shown = [_case(result, case, before.get(case.id), change) for case, change in chunk]
+            yield {"eval": printable(titles[result.key]), "cases": shown}
 
 
 def _case(
     result: EvalResult, case: CaseResult, before: CaseResult | None, change: str | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     declaration = result.declaration
     shown = _trial(case, declaration)
     shown["id"] = printable(case.id)
     shown["input"] = as_block(case.input, _LONGEST)
     shown["duration"] = case.duration
-    if cases.has_reference(case, declaration):
+    if "expected" in cases.texts(case, declaration):
         shown["expected"] = as_block(case.expected, _LONGEST)
     if result.node_id:
-        shown["command"] = printable(details.rerun_command(result, case.id))
+        shown["command"] = printable(f"pytest --evals {shlex.quote(case_node_id(result, case.id))}")
     if case.captured:
         shown["captured"] = as_block(case.captured, _LONGEST)
     if case.groups:
@@ -56,8 +59,8 @@ def _case(
     return shown
 
 
-def _trial(trial: Trial, declaration: Declaration) -> dict[str, Any]:
-    shown: dict[str, Any] = {
+def _trial(trial: Trial, declaration: Declaration) -> dict[str, object]:
+    shown: dict[str, object] = {
         "status": trial.status,
         "why": cases.headline(trial, declaration),
         "scores": [_score(trial, name, declaration.threshold) for name in trial.scores],
@@ -72,9 +75,10 @@ def _trial(trial: Trial, declaration: Declaration) -> dict[str, Any]:
     return shown
 
 
-def _score(trial: Trial, name: str, threshold: float) -> dict[str, Any]:
+def _score(trial: Trial, name: str, threshold: float) -> dict[str, object]:
     value = trial.scores[name]
-    shown = {"name": printable(name), "value": value, "text": figures.number(value, (threshold,))}
+    text = figures.number(value, (threshold,))
+    shown: dict[str, object] = {"name": printable(name), "value": value, "text": text}
     if not reaches(value, threshold):
         shown["low"] = True
     if name in trial.reasons:

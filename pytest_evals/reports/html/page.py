@@ -1,16 +1,17 @@
-"""Filling the template."""
+"""The HTML report as one page: the template, filled with the run, its styles and its script."""
 
 import base64
 import hashlib
 from collections.abc import Iterable
 from importlib.resources import files
-from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
+from pytest_evals.analysis.compare import counterparts
+from pytest_evals.analysis.gate import pass_rate_bar
 from pytest_evals.reports import cases, details, figures, selection, tables, wording
 from pytest_evals.reports.html import charts, data
 from pytest_evals.reports.text import as_text, one_line, printable
@@ -23,6 +24,7 @@ _SCRIPTS = ("dom.js", "difference.js", "detail.js", "table.js", "main.js")
 
 def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = ()) -> str:
     style, script = _joined(_STYLES), _joined(_SCRIPTS)
+    earlier = counterparts(baseline, run.evals)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -33,7 +35,9 @@ def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = 
     environment.globals |= {
         "run": run,
         "baseline": baseline,
-        "history": list(history),
+        "titles": run.titles(),
+        "earlier": earlier,
+        "history": charts.history_by_eval(run, history),
         "cases": cases,
         "charts": charts,
         "details": details,
@@ -41,6 +45,7 @@ def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = 
         "selection": selection,
         "tables": tables,
         "wording": wording,
+        "pass_rate_bar": pass_rate_bar,
         "one_line": one_line,
         "excerpt": _excerpt,
         "link": _link,
@@ -51,11 +56,11 @@ def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = 
         "img-src data:; base-uri 'none'; form-action 'none'",
         style=style,
         script=script,
-        chunks=map(_embedded, data.case_chunks(run, baseline)),
+        chunks=map(_embedded, data.case_chunks(run, earlier)),
     )
 
 
-def _excerpt(value: Any) -> str:
+def _excerpt(value: object) -> str:
     return one_line(" ".join(as_text(value).split()), 110)
 
 
@@ -70,9 +75,10 @@ def _joined(names: Iterable[str]) -> Markup:
 
 
 def _hash(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+    digest = hashlib.sha256(source.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"
 
 
-def _embedded(value: Any) -> Markup:
+def _embedded(value: object) -> Markup:
     # With no "<" left, nothing in it can end its script element.
     return Markup(msgspec.json.encode(value).replace(b"<", b"\\u003c").decode())
