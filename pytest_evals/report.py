@@ -11,7 +11,7 @@ from pytest_evals.store.records import CaseResult, Comparison, EvalResult, Group
 
 
 class Report:
-    """A run's results.
+    """The results of a run that has been concluded.
 
     Counts, `pass_rate` and `cases` cover all variants together. The other figures belong to one
     eval, so with variants read them from `report.variants[name]`.
@@ -20,36 +20,20 @@ class Report:
         run: The run's records, as they are stored.
         path: The file that holds the run, if it was stored.
         baseline: The run that it was compared with, if any.
+        total: How many cases have a result. `passed`, `failed`, `errored`, `undecided` and
+            `skipped` add up to it.
     """
 
     def __init__(self, run: Run, path: Path | None = None, baseline: Run | None = None) -> None:
         self.run = run
         self.path = path
         self.baseline = baseline
-
-    @property
-    def total(self) -> int:
-        return sum(result.total for result in self.run.evals)
-
-    @property
-    def passed(self) -> int:
-        return sum(result.passed for result in self.run.evals)
-
-    @property
-    def failed(self) -> int:
-        return sum(result.failed for result in self.run.evals)
-
-    @property
-    def errored(self) -> int:
-        return sum(result.errored for result in self.run.evals)
-
-    @property
-    def undecided(self) -> int:
-        return sum(result.undecided for result in self.run.evals)
-
-    @property
-    def skipped(self) -> int:
-        return sum(result.skipped for result in self.run.evals)
+        self.total = sum(result.total for result in run.evals)
+        self.passed = sum(result.passed for result in run.evals)
+        self.failed = sum(result.failed for result in run.evals)
+        self.errored = sum(result.errored for result in run.evals)
+        self.undecided = sum(result.undecided for result in run.evals)
+        self.skipped = sum(result.skipped for result in run.evals)
 
     @property
     def pass_rate(self) -> float | None:

@@ -27,16 +27,16 @@ def check_rate(value: object, label: str) -> float:
     return rate
 
 
-def judge(run: Run) -> Gate:
-    """The verdict on a run whose evals are summarised and compared."""
-    return GateRules(run).verdict()
+def judge(run: Run, *, regressions_only: bool = False) -> Gate:
+    """The verdict on a run whose evals are summarised and compared.
 
-
-def judge_regressions(run: Run) -> Gate:
-    """The verdict of `run.fail_on_regression` alone, which is all that a diff asks."""
-    if run.fail_on_regression is None:
+    A diff asks for `regressions_only`: the verdict of `run.fail_on_regression` alone.
+    """
+    if regressions_only and run.fail_on_regression is None:
         return Gate(True, [])
-    return GateRules(run, regressions_only=True).verdict()
+    checks = GateRules(run, regressions_only=regressions_only).checks()
+    reasons = run.problems + _sentences(checks, met=False)
+    return Gate(not reasons, reasons)
 
 
 def met(run: Run) -> list[str]:
@@ -70,10 +70,6 @@ class GateRules:
         self._regressions = RegressionRules(run) if run.fail_on_regression else None
         # A shard holds too little for a verdict, so it fails only for results that it lacks.
         self._is_deferred = run.shard is not None and not regressions_only
-
-    def verdict(self) -> Gate:
-        reasons = [*self._run.problems, *_sentences(self.checks(), met=False)]
-        return Gate(not reasons, reasons)
 
     def reasons_of(self, result: EvalResult) -> list[str]:
         """Why one eval misses its gates. Empty if it meets them."""

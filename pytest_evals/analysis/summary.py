@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 from pytest_evals.analysis.metrics import compute_metrics
 from pytest_evals.analysis.statistics import wilson_interval
@@ -12,8 +11,14 @@ from pytest_evals.store.records import CaseResult, EvalResult, Group
 
 def summarise(result: EvalResult) -> None:
     """Put the cases in dataset order and fill in every figure that follows from them."""
-    result.cases.sort(key=attrgetter("position"))
-    _count(result)
+    result.cases.sort(key=lambda case: case.position)
+    statuses = Counter([case.status for case in result.cases])
+    result.total = len(result.cases)
+    result.passed = statuses["passed"]
+    result.failed = statuses["failed"]
+    result.errored = statuses["errored"]
+    result.undecided = statuses["undecided"]
+    result.skipped = statuses["skipped"]
     cases = counted_cases(result)
     result.pass_rate = result.passed / len(cases) if cases else None
     result.interval = wilson_interval(result.passed, len(cases)) if cases else None
@@ -28,16 +33,6 @@ def summarise(result: EvalResult) -> None:
 def counted_cases(result: EvalResult) -> list[CaseResult]:
     """The cases that figures are made from: all but the skipped ones."""
     return [case for case in result.cases if case.status != "skipped"]
-
-
-def _count(result: EvalResult) -> None:
-    statuses = Counter(map(attrgetter("status"), result.cases))
-    result.total = len(result.cases)
-    result.passed = statuses["passed"]
-    result.failed = statuses["failed"]
-    result.errored = statuses["errored"]
-    result.undecided = statuses["undecided"]
-    result.skipped = statuses["skipped"]
 
 
 def _scores_by_name(declared: Iterable[str], cases: list[CaseResult]) -> dict[str, list[float]]:

@@ -119,8 +119,7 @@ def _show_case(run: Run, wanted: str) -> Outcome:
     if not found:
         ids = dict.fromkeys(case.id for result in run.evals for case in result.cases[:10_000])
         raise EvalsError(f"Run {run.uuid[:8]} has no case {wanted!r}. {suggestion(wanted, ids)}")
-    blocks = [terminal.render_case(run, result, case) for result, case in found]
-    return Outcome([case for _, case in found], "\n\n".join(blocks))
+    return Outcome([case for _, case in found], terminal.render_cases(run, found))
 
 
 def diff(options: Namespace) -> Outcome:
@@ -128,7 +127,7 @@ def diff(options: Namespace) -> Outcome:
     before, after = runs.open(options.before), runs.open(options.after)
     _compare(after, before)
     after.fail_on_regression = options.fail_on_regression
-    after.gate = gate.judge_regressions(after)
+    after.gate = gate.judge(after, regressions_only=True)
     if options.json:
         return Outcome(_diff_data(after, before), passed=after.gate.passed)
     text = terminal.render_diff(after, before, show_all=options.all, color=options.color)

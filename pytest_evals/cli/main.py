@@ -1,5 +1,6 @@
 """The `pytest-evals` command: its arguments, its output and its exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -39,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # If a file is written to standard output, the text must not get mixed into it.
     stream = sys.stderr if STDOUT in vars(options).values() else sys.stdout
     options.color = stream.isatty() and not os.environ.get("NO_COLOR")
+    # Runs hold no cycles, and searching them for some slows a large `diff` by a quarter or more.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         outcome: commands.Outcome = options.command(options)
         _print(outcome, stream, as_json=options.json)
@@ -47,6 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        if was_collecting:
+            gc.enable()
     return OK if outcome.passed else GATE_MISSED
 
 

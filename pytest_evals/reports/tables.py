@@ -52,11 +52,11 @@ def label(value: object) -> str:
 
 def eval_tables(variants: Variants, *, widest: int) -> list[Table]:
     """Every table that the eval has something to put in, its counts aside."""
-    tables = [figures_table(variants, widest), repeats_table(variants)]
-    tables += [groups_table(variants, field) for field in group_fields(variants)]
+    tables = [_figures_table(variants, widest), repeats_table(variants)]
+    tables += [_groups_table(variants, field) for field in group_fields(variants)]
     for result in variants:
         if found := confusion(result):
-            tables.append(confusion_table(result, found, widest))
+            tables.append(_confusion_table(result, found, widest))
     return [table for table in tables if table.rows]
 
 
@@ -87,7 +87,7 @@ def scorer_names(variants: Variants) -> list[str]:
     return _union([*result.declaration.scorer_names, *result.mean_scores] for result in variants)
 
 
-def figures_table(variants: Variants, widest: int) -> Table:
+def _figures_table(variants: Variants, widest: int) -> Table:
     """Variants go side by side if that fits in `widest` characters, or else one under another."""
     rows = [
         [label(name), *(wording.mean_score(result, name) for result in variants)]
@@ -164,7 +164,7 @@ def group_values(variants: Variants, field: str, most: int) -> tuple[list[str], 
     return values[:most], f"The {most} lowest of {len(values):,} groups."
 
 
-def groups_table(variants: Variants, field: str) -> Table:
+def _groups_table(variants: Variants, field: str) -> Table:
     values, note = group_values(variants, field, _MOST_ROWS)
     leading = [label(field)]
     if variants[0].variant is not None:
@@ -190,7 +190,7 @@ def confusion(result: EvalResult) -> Confusion | None:
     return None
 
 
-def confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
+def _confusion_table(result: EvalResult, found: Confusion, widest: int) -> Table:
     """The matrix if it fits in `widest` characters, or else its commonest mistakes."""
     labels, matrix = found
     prefix = _prefix(result)

@@ -38,9 +38,8 @@ def render_run(
     evals = tables.by_eval(run)
     reasons = wording.verdict_reasons(run)
     if show_failures or len(evals) <= _MOST_EVALS:
-        failures = selection.first_failures(
-            run, baseline, None if show_failures else _FIRST_FAILURES
-        )
+        most = None if show_failures else _FIRST_FAILURES
+        failures = selection.first_failures(run, baseline, most)
         blocks = _failure_blocks(run, failures, paint, show_failures)
         for variants in evals:
             blocks += _eval_blocks(run, variants, paint, show_failures)
@@ -81,10 +80,14 @@ def render_diff(run: Run, baseline: Run, *, show_all: bool = False, color: bool 
     return "\n\n".join(filter(None, [*blocks, "\n".join(ending)]))
 
 
-def render_case(run: Run, result: EvalResult, case: CaseResult) -> str:
-    """Everything stored about one case."""
-    heading = f"Case {one_line(case.id)} of {one_line(run.title(result))}, {_origin(run)}"
-    return f"{heading}\n\n{case_block(Shown(result, case), Paint(color=False), full=True)}"
+def render_cases(run: Run, cases: Iterable[tuple[EvalResult, CaseResult]]) -> str:
+    """Everything stored about these cases."""
+    titles = run.titles()
+    blocks = []
+    for result, case in cases:
+        blocks.append(f"Case {one_line(case.id)} of {one_line(titles[result.key])}, {_origin(run)}")
+        blocks.append(case_block(Shown(result, case), Paint(color=False), full=True))
+    return "\n\n".join(blocks)
 
 
 def render_list(entries: Iterable[Entry]) -> str:

@@ -169,12 +169,6 @@ def tokens(result: EvalResult, prefix: str = "") -> str:
     return f"{metric(result, names[0])} in, {metric(result, names[1])} out"
 
 
-def _paired_test(comparison: Comparison) -> str:
-    if comparison.p_value is None:
-        return "no test of significance, as the cases were chosen by their earlier outcome"
-    return f"{figures.p_value(comparison.p_value)} ({_TESTS[comparison.test]}, two-sided)"
-
-
 def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
     """A comparison, most important first."""
     change = figures.change(comparison.before, comparison.after, figures.percent)
@@ -183,13 +177,16 @@ def comparison_lines(comparison: Comparison, *, every_id: bool = False) -> list[
     lines = [f"{counts}{rates} on {counted(comparison.paired, 'paired case')}"]
     for kind, ids in (("broke", comparison.broke), ("fixed", comparison.fixed)):
         if ids:
-            lines.append(f"{kind}: {id_list(ids, every_id=every_id)}")
+            lines.append(f"{kind}: {_id_list(ids, every_id=every_id)}")
     return lines + evidence_lines(comparison, every_id=every_id)
 
 
 def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[str]:
     """Whether the change is more than noise, what may have caused it, and what was left out."""
-    lines = [_paired_test(comparison)]
+    if comparison.p_value is None:
+        lines = ["no test of significance, as the cases were chosen by their earlier outcome"]
+    else:
+        lines = [f"{figures.p_value(comparison.p_value)} ({_TESTS[comparison.test]}, two-sided)"]
     if comparison.too_small:
         lines.append("too few paired cases to tell a real drop from noise")
     for name, moved in comparison.score_changes.items():
@@ -199,9 +196,9 @@ def evidence_lines(comparison: Comparison, *, every_id: bool = False) -> list[st
         lines.append(f"{one_line(option)} changed: {one_line(old)} -> {one_line(new)}")
     for kind in ("added", "removed", "edited"):
         if ids := getattr(comparison, kind):
-            lines.append(f"{len(ids):,} {kind}, not paired: {id_list(ids, every_id=every_id)}")
+            lines.append(f"{len(ids):,} {kind}, not paired: {_id_list(ids, every_id=every_id)}")
     if ids := comparison.edited_broke:
-        lines.append(f"edited, and no longer passing: {id_list(ids, every_id=every_id)}")
+        lines.append(f"edited, and no longer passing: {_id_list(ids, every_id=every_id)}")
     return lines
 
 
@@ -225,7 +222,7 @@ def first_of(lines: list[str], most: int) -> list[str]:
     return [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
-def id_list(ids: list[str], *, every_id: bool = False) -> str:
+def _id_list(ids: list[str], *, every_id: bool = False) -> str:
     listed = ids if every_id else ids[:_IDS_LISTED]
     more = f" and {len(ids) - len(listed):,} more" if len(listed) < len(ids) else ""
     return ", ".join(one_line(case_id, 60) for case_id in listed) + more
@@ -237,4 +234,4 @@ def missing_evals(run: Run, baseline: Run | None) -> list[str]:
         return []
     titles = baseline.titles()
     names = [titles[old.key] for old in only_in_baseline(run, baseline)]
-    return [f"Only in the baseline: {id_list(names)}."] if names else []
+    return [f"Only in the baseline: {_id_list(names)}."] if names else []

@@ -12,16 +12,15 @@ class Masking:
     """Wraps the terminal writer and the log handlers, so that their text is masked."""
 
     def __init__(self, config: pytest.Config, secrets: Secrets) -> None:
-        self._plugins = config.pluginmanager
         self._config = config
         self._secrets = secrets
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        if logging := self._plugins.get_plugin("logging-plugin"):
+        if logging := self._config.pluginmanager.get_plugin("logging-plugin"):
             for handler in (logging.log_cli_handler, logging.log_file_handler):
                 handler.format = self._masked_format(handler.format)
-        if self._plugins.has_plugin("terminalreporter"):
+        if self._config.pluginmanager.has_plugin("terminalreporter"):
             writer = self._config.get_terminal_writer()
             vars(writer)["write"] = self._masked_write(writer.write)
 
@@ -29,7 +28,7 @@ class Masking:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # --full-trace would show each frame's arguments. pytest shortens those, and no mask can
         # recognise what is left of a key.
-        if reporter := self._plugins.get_plugin("terminalreporter"):
+        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             reporter._keyboardinterrupt_memo = excinfo.getrepr(style="short")
 
     def _mask(self, text: str) -> str:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from report_runs import case, errored, hostile_runs, result, run_of, scored, trial
 
-from pytest_evals.reports.terminal import render_case, render_diff, render_list, render_run
+from pytest_evals.reports.terminal import render_cases, render_diff, render_list, render_run
 from pytest_evals.reports.text import printable
 from pytest_evals.store.baseline import encode_baseline
 from pytest_evals.store.files import decode_run
@@ -68,7 +68,7 @@ def test_a_failure_in_full():
     failed = case(1, 0, output="a" * 300 + "\nb", trace=trace, unreadable=("match",), **judged)
     failed.usage, failed.retries, failed.altered = Usage(1200, 5), 2, ("masked", "retyped")
     run = run_of(result([failed]))
-    shown = rows(render_case(run, run.evals[0], failed))
+    shown = rows(render_cases(run, [(run.evals[0], failed)]))
     assert shown[2:] == [
         "FAILED evals.py::Quiz::case[1]",
         "why | the score is 0, below the threshold 1",
@@ -234,7 +234,7 @@ def test_hostile_text_neither_acts_on_the_terminal_nor_starts_a_line(full):
     for text in (
         render_run(run, baseline=baseline, show_failures=full),
         render_diff(run, baseline, show_all=full),
-        render_case(run, run.evals[0], run.evals[0].cases[0]),
+        render_cases(run, [(run.evals[0], run.evals[0].cases[0])]),
         render_list([SimpleNamespace(summary=run, in_progress=False)]),
     ):
         assert printable(text) == text

@@ -127,7 +127,7 @@ def _even_bins(values: Sequence[float], top: float, write: Callable[[float], str
 
 def repeats(result: EvalResult) -> Plot:
     last = result.declaration.repeats
-    series = defaultdict(list)
+    series: dict[str, list[Point]] = {"pass@k": [], "pass^k": []}
     for kind in ("pass@", "pass^"):
         for k in range(1, last + 1):
             name = f"{kind}{k}"
