@@ -11,40 +11,29 @@ from pytest_evals.store.records import CaseResult, Comparison, EvalResult, Group
 
 
 class Report:
-    """A run's results.
+    """The results of a run that has been concluded.
 
     Counts, `pass_rate` and `cases` cover all variants together. The other figures belong to one
     eval, so with variants read them from `report.variants[name]`.
+
+    Attributes:
+        run: The run's records, as they are stored.
+        path: The file that holds the run, if it was stored.
+        baseline: The run that it was compared with, if any.
+        total: How many cases have a result. `passed`, `failed`, `errored`, `undecided` and
+            `skipped` add up to it.
     """
 
     def __init__(self, run: Run, path: Path | None = None, baseline: Run | None = None) -> None:
         self.run = run
         self.path = path
         self.baseline = baseline
-
-    @property
-    def total(self) -> int:
-        return sum(result.total for result in self.run.evals)
-
-    @property
-    def passed(self) -> int:
-        return sum(result.passed for result in self.run.evals)
-
-    @property
-    def failed(self) -> int:
-        return sum(result.failed for result in self.run.evals)
-
-    @property
-    def errored(self) -> int:
-        return sum(result.errored for result in self.run.evals)
-
-    @property
-    def undecided(self) -> int:
-        return sum(result.undecided for result in self.run.evals)
-
-    @property
-    def skipped(self) -> int:
-        return sum(result.skipped for result in self.run.evals)
+        self.total = sum(result.total for result in run.evals)
+        self.passed = sum(result.passed for result in run.evals)
+        self.failed = sum(result.failed for result in run.evals)
+        self.errored = sum(result.errored for result in run.evals)
+        self.undecided = sum(result.undecided for result in run.evals)
+        self.skipped = sum(result.skipped for result in run.evals)
 
     @property
     def pass_rate(self) -> float | None:
@@ -92,11 +81,14 @@ class Report:
 
     @property
     def variants(self) -> dict[str, "Report"]:
-        return {
-            result.variant: self._narrowed_to(result)
-            for result in self.run.evals
-            if result.variant is not None
-        }
+        """A report of each variant alone, with a verdict of its own."""
+        reports = {}
+        for result in self.run.evals:
+            if result.variant is not None:
+                run = replace(self.run, evals=[result], missing=[], pooled=None)
+                run.gate = judge(run)
+                reports[result.variant] = Report(run, self.path, self.baseline)
+        return reports
 
     def check(self, min_pass_rate: float | None = None) -> None:
         """Raise AssertionError if a gate is missed. `min_pass_rate` acts as the flag does."""
@@ -108,6 +100,7 @@ class Report:
         if not gate.passed:
             raise AssertionError("\n".join(gate.reasons))
 
+    # The reports are imported on demand, so that `evaluate()` does not pay for them at start-up.
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each case."""
         from pytest_evals.reports.frame import to_frame
@@ -138,8 +131,3 @@ class Report:
                 f"as in report.variants[{names[0]!r}].{figure}."
             )
         raise EvalsError(f"This run has {len(evals)} evals. Read {figure} from report.run.evals.")
-
-    def _narrowed_to(self, result: EvalResult) -> "Report":
-        run = replace(self.run, evals=[result], missing=[], pooled=None)
-        run.gate = judge(run)
-        return Report(run, self.path, self.baseline)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.analysis.changes import listed
-from pytest_evals.analysis.compare import counterpart
+from pytest_evals.analysis.compare import counterparts
 from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.resuming import (
     START_AFRESH,
@@ -166,8 +166,9 @@ class EarlierResults:
             raise EvalsError(f"{cannot}: {_CLASH}")
         self._run.rescored_from = source.uuid
         self._note_changes(source.resumed_despite)
+        sources = counterparts(source, self._run.evals)
         for result in self._run.evals:
-            old = counterpart(source, result, self._run.evals)
+            old = sources.get(result.key)
             if old is None:
                 if not result.selected:
                     continue

@@ -8,7 +8,7 @@ from doc_blocks import ROOT
 from made_runs import case, result, run
 
 from pytest_evals import EvalsError
-from pytest_evals.analysis.compare import check_comparable, counterpart
+from pytest_evals.analysis.compare import check_comparable, counterparts
 from pytest_evals.store.records import ScoreChange
 
 
@@ -111,8 +111,8 @@ def test_no_id_in_common_is_refused_before_the_run():
 
 def test_a_moved_eval_is_found_but_a_namesake_is_not():
     baseline, moved = run(result("PP", file="old.py")), result("PF", file="new.py")
-    assert counterpart(baseline, moved) is baseline.evals[0]
-    assert counterpart(baseline, result([case(0, digest="x")], file="new.py")) is None
+    assert counterparts(baseline, [moved])[moved.key] is baseline.evals[0]
+    assert not counterparts(baseline, [result([case(0, digest="x")], file="new.py")])
     both = run(result("PP", file="old.py"), moved, baseline=baseline)
     assert [made.new for made in both.evals] == [False, True]
 
