@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from pytest_evals.agents.failures import refuses_key_or_quota, transient_failure
 from pytest_evals.engine.callers import Caller
+from pytest_evals.store.records import Stage
 
 T = TypeVar("T")
 
@@ -19,17 +20,18 @@ _jitter = random.Random().uniform
 class Attempts:
     """One trial's retries, and its clock, which leaves out refused tries and the waits after them.
 
-    `on_refusal` is told of each call that a provider did not serve: whether the key or the quota
-    was the cause, and how many seconds it is until the next try.
+    `on_refusal` is told of each call that a provider did not serve: its stage, whether the key
+    or the quota was the cause, and how many seconds it is until the next try.
     """
 
-    __slots__ = ("_began", "_most_retries", "_on_refusal", "_waited_until", "retries")
+    __slots__ = ("_began", "_most_retries", "_on_refusal", "_waited_until", "retries", "stage")
 
-    def __init__(self, most_retries: int, on_refusal: Callable[[bool, float], None]) -> None:
+    def __init__(self, most_retries: int, on_refusal: Callable[[Stage, bool, float], None]) -> None:
         self._most_retries = most_retries
         self._on_refusal = on_refusal
         self._began = self._waited_until = perf_counter()
         self.retries = 0
+        self.stage: Stage = "target"
 
     def elapsed(self) -> float:
         return perf_counter() - self._began
@@ -46,18 +48,18 @@ class Attempts:
                 failure = transient_failure(error)
                 if failure is None:
                     if refuses_key_or_quota(error):
-                        self._on_refusal(True, 0.0)
+                        self._on_refusal(self.stage, True, 0.0)
                     raise
                 refusals += 1
                 if failure.is_rate_limit:
                     caller.note_rate_limit(refusals)
                 is_too_long = (failure.retry_after or 0) > _LONGEST_RETRY_AFTER
                 if is_too_long or refusals > self._most_retries:
-                    self._on_refusal(False, 0.0)
+                    self._on_refusal(self.stage, False, 0.0)
                     raise
             self.retries += 1
             seconds = _backoff(refusals, failure.retry_after)
-            self._on_refusal(False, seconds)
+            self._on_refusal(self.stage, False, seconds)
             await caller.back_off(seconds, refusals)
             # Scorers that run side by side may have waited through the same seconds.
             began, self._waited_until = max(began, self._waited_until), perf_counter()

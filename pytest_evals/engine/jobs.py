@@ -14,9 +14,15 @@ from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import PlannedCase
 from pytest_evals.engine.callers import Caller
-from pytest_evals.engine.events import CaseFinished, CaseStarted, Listener, TrialFinished
+from pytest_evals.engine.events import (
+    CallRefused,
+    CaseFinished,
+    CaseStarted,
+    Listener,
+    TrialFinished,
+)
 from pytest_evals.engine.limits import Limits
-from pytest_evals.store.records import CaseResult, Status, Trial
+from pytest_evals.store.records import CaseResult, Stage, Status, Trial
 from pytest_evals.values.secrets import Secrets
 from pytest_evals.values.snapshot import Snapshot
 
@@ -107,6 +113,9 @@ class CaseJob:
         self.running += 1
         self.needs_fresh_fixtures = self.setup.has_case_fixtures
         return self.todo.pop(0)
+
+    def publish_refusal(self, stage: Stage, is_key_or_quota: bool, wait: float) -> None:
+        self.setup.publish(CallRefused(self.plan.key, self.case.id, stage, is_key_or_quota, wait))
 
     def put_back(self, number: int, stored: Trial | None) -> None:
         """A trial that was started has no result, and is to start again."""

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import Any
 
 from pytest_evals.engine.callers import (
     INSTANT_SECONDS,
@@ -21,11 +21,35 @@ from pytest_evals.engine.slots import Slots
 from pytest_evals.engine.threads import DaemonPool, leave_threads_behind
 from pytest_evals.engine.throttle import Try
 
-# A call in a thread gives its outcome, and the time at which it ended.
-ThreadCall: TypeAlias = Future[tuple[Outcome, float]]
-
 # How long a cancelled call may take to unwind before it counts as having ignored that.
 _UNWIND_SECONDS = 1.0
+
+
+class ThreadCall:
+    """A call of sync code in a thread. It does less than `run_in_executor`, and costs less."""
+
+    outcome: Outcome
+    #: When the function returned, if it has, and left nothing to await.
+    returned_at: float | None = None
+
+    def __init__(self, function: Callable[[], Any], pool: DaemonPool) -> None:
+        self._function = function
+        self._loop = asyncio.get_running_loop()
+        self.done: asyncio.Future[None] = self._loop.create_future()
+        pool.start(self._call, self._wake_loop)
+
+    def _call(self) -> None:
+        self.outcome = outcome_of(self._function)
+        if not is_awaitable(self.outcome[0]):
+            self.returned_at = time.monotonic()
+
+    def _wake_loop(self) -> None:
+        with suppress(RuntimeError):  # The call was left behind, and its loop has been closed.
+            self._loop.call_soon_threadsafe(self._set_done)
+
+    def _set_done(self) -> None:
+        if not self.done.cancelled():
+            self.done.set_result(None)
 
 
 class LoopCaller(Caller):
@@ -63,7 +87,7 @@ class LoopCaller(Caller):
 
     async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
         self.last_active = began = time.monotonic()
-        in_thread = None if is_async else self._pool.submit(_call_and_note_time, function)
+        in_thread = None if is_async else ThreadCall(function, self._pool)
         if self._seconds_left is None:
             return unwrap(await _outcome(function, in_thread))
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -75,7 +99,7 @@ class LoopCaller(Caller):
         finally:
             self._timer.cancel()
             self.deadline, self.last_active = None, time.monotonic()
-        ended = _time_of_return(in_thread) or self.last_active
+        ended = (in_thread and in_thread.returned_at) or self.last_active
         self._seconds_left_before_call = self._seconds_left
         self._seconds_left -= ended - began
         if self._was_cancelled or self._seconds_left < 0:
@@ -85,7 +109,7 @@ class LoopCaller(Caller):
 
     def _cancel(self, task: asyncio.Task[object], in_thread: ThreadCall | None) -> None:
         # A thread may have returned in time, while the loop was too busy to notice.
-        if _time_of_return(in_thread):
+        if in_thread and in_thread.returned_at:
             return
         self._was_cancelled = True
         task.cancel()
@@ -131,21 +155,10 @@ async def _outcome(function: Callable[[], Any], in_thread: ThreadCall | None) ->
         value, error = outcome_of(function)
     else:
         try:
-            (value, error), _ = await asyncio.wrap_future(in_thread)
+            await in_thread.done
         except asyncio.CancelledError as cancelled:
             return None, cancelled
+        value, error = in_thread.outcome
     if is_awaitable(value):
         return await outcome_of_awaiting(value)
     return value, error
-
-
-def _call_and_note_time(function: Callable[[], Any]) -> tuple[Outcome, float]:
-    return outcome_of(function), time.monotonic()
-
-
-def _time_of_return(in_thread: ThreadCall | None) -> float | None:
-    """When a call in a thread ended, if it has ended and left nothing to await."""
-    if in_thread is None or not in_thread.done() or in_thread.cancelled():
-        return None
-    (value, _), ended = in_thread.result()
-    return None if is_awaitable(value) else ended

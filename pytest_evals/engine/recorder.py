@@ -128,7 +128,7 @@ class RunRecorder:
         if isinstance(event, CaseStarted):
             self.tally.start(event.eval, event.id)
             return None
-        if isinstance(event, OutputReady | TrialFinished):
+        if isinstance(event, (OutputReady, TrialFinished)):
             record = event.record
             self.unfinished[record.eval].setdefault(record.id, []).append(record)
             return Line(unfinished=record)

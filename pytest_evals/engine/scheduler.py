@@ -120,7 +120,7 @@ class Scheduler:
 
     def wait_for_stopped(self) -> None:
         """Wait for the trials that are in flight although nobody is going to wait for them."""
-        if self._in_flight and not self._fatal:
+        if not self._fatal and any(map(self._is_unwanted, self._in_flight.copy())):
             self._wait(lambda: not any(map(self._is_unwanted, self._in_flight)))
 
     def notice_stop(self) -> None:

@@ -33,39 +33,44 @@ class DaemonPool(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        # One entry for each idle thread; appending and popping are atomic.
+        self._calls: SimpleQueue[tuple[Callable[[], object], Callable[[], object]] | None]
+        self._calls = SimpleQueue()
+        # It has one entry for each idle thread. Appending and popping are atomic.
         self._idle: list[None] = []
 
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        # The context tells record_step and captured output which case a thread works for.
-        call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
+    def start(self, work: Callable[[], object], then: Callable[[], object]) -> None:
+        """Call both in a thread. Neither may raise.
+
+        The thread counts as idle between the two. So if `then` tells a caller that its work is
+        done, calls that are made one at a time all use the same thread.
+        """
         try:
             self._idle.pop()
         except IndexError:
             threading.Thread(target=self._serve, name="evals-call", daemon=True).start()
-        self._calls.put((future, call))
-        return future
+        # The context tells record_step and captured output which case a thread works for.
+        self._calls.put((functools.partial(contextvars.copy_context().run, work), then))
 
     def _serve(self) -> None:
-        while task := self._calls.get():
-            self._run(*task)
-            del task
+        while call := self._calls.get():
+            call[0]()
+            self._idle.append(None)
+            call[1]()
+            del call
         self._calls.put(None)
 
-    def _run(self, future: Future[Any], call: Callable[[], Any]) -> None:
-        settle: Callable[[], None] | None = None
-        if future.set_running_or_notify_cancel():
-            try:
-                settle = functools.partial(future.set_result, call())
-            except BaseException as error:
-                settle = functools.partial(future.set_exception, error)
-        # The thread counts as idle before the caller has its result, so that calls which are made
-        # one at a time all use the same thread.
-        self._idle.append(None)
-        if settle:
-            settle()
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self.start(work, lambda: None)
+        return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._calls.put(None)

@@ -15,7 +15,7 @@ from pytest_evals.datasets.case import Case
 from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import Caller, CaseTimeout
-from pytest_evals.engine.events import CallRefused, OutputReady
+from pytest_evals.engine.events import OutputReady
 from pytest_evals.engine.jobs import CaseJob
 from pytest_evals.engine.score_method import ScoreMethod
 from pytest_evals.engine.score_sheet import ScoreSheet
@@ -23,7 +23,7 @@ from pytest_evals.engine.scorer_calls import ScorerCalls
 from pytest_evals.engine.stored_output import copy_output, restore_output, store_output
 from pytest_evals.engine.tracebacks import ends_the_run, is_skip, note_error
 from pytest_evals.errors import EvalsError
-from pytest_evals.store.records import CaseResult, Stage, Trial
+from pytest_evals.store.records import CaseResult, Trial
 from pytest_evals.values.copies import copy_data
 from pytest_evals.values.secrets import shortened
 from pytest_evals.values.snapshot import Snapshot
@@ -51,7 +51,6 @@ class TrialRun:
         record: The case's result as if this were its only trial. It is errored until decided.
     """
 
-    _stage: Stage = "target"
     # What the target has done so far in its current try. It is dropped once the target returns.
     _recording: Recording | None = None
     _sheet: ScoreSheet | None = None
@@ -68,7 +67,7 @@ class TrialRun:
 
     async def run(self, caller: Caller) -> CaseResult | None:
         """Return the record, or None if the trial has to start again with fresh fixtures."""
-        self._attempts = attempts = Attempts(self._plan.options.retries, self._publish_refusal)
+        self._attempts = attempts = Attempts(self._plan.options.retries, self.job.publish_refusal)
         attempts.retries = self.job.refusals
         try:
             if self.stored:
@@ -176,12 +175,8 @@ class TrialRun:
             self._sheet.write_to(record)
         self.job.setup.publish(OutputReady(record))
 
-    def _publish_refusal(self, is_key_or_quota: bool, wait: float) -> None:
-        refusal = CallRefused(self._plan.key, self.record.id, self._stage, is_key_or_quota, wait)
-        self.job.setup.publish(refusal)
-
     async def _score(self, output: Any, run: AgentRun, caller: Caller) -> None:
-        self._stage = "scorer"
+        self._attempts.stage = "scorer"
         plan, is_concurrent = self._plan, self.job.setup.is_concurrent
         context = plan.context(self._fresh_case(), run)
         self._sheet = sheet = ScoreSheet(plan.scorer_names, self._secrets)
@@ -224,9 +219,9 @@ class TrialRun:
                 record.status, record.note = "undecided", Snapshot(self._secrets).text(str(error))
             return
         if isinstance(error, CaseTimeout):
-            when = f"after {self.job.setup.timeout:g} s in the {self._stage}{error}"
+            when = f"after {self.job.setup.timeout:g} s in the {self._attempts.stage}{error}"
             error = CaseTimeout(f"Timeout: the case timed out {when}.")
-        note_error(record, error, self._stage, self._secrets)
+        note_error(record, error, self._attempts.stage, self._secrets)
         self.job.exception = self.job.exception or error
 
     def _note_time(self, record: CaseResult) -> None:

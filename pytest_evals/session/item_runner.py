@@ -215,10 +215,13 @@ class ItemRunner:
         self._runner.stop(order)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self) -> None:
-        # No trial may outlive the fixtures that it runs under.
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        # No trial may outlive the fixtures that it runs under. Those that trials share are torn
+        # down only when pytest leaves their class, or stops.
         if self._session.shouldfail or self._session.shouldstop:
             self.stop(Stopped("new trials"))
+        elif nextitem and nextitem.parent is item.parent:
+            return
         self._runner.wait_for_stopped()
 
     @pytest.hookimpl(tryfirst=True)

@@ -128,6 +128,8 @@ def _signs_of(forms: Iterable[_Form]) -> list[str]:
 
 _SIGNS = _signs_of(_FORMS_BY_PLACE)
 _SIGNS_WITHOUT_EQUALS = [sign for sign in _SIGNS if "=" not in sign]
+# One pattern is quicker than a search for each sign, but only in text that is shorter than this.
+_ANY_SIGN, _SHORT_TEXT = re.compile("|".join(map(re.escape, _SIGNS))), 200
 _SIGNS_OF_LONG_WORDS = _signs_of(_FORMS_OF_LONG_WORDS)
 
 
@@ -139,7 +141,11 @@ def may_hold_credentials(text: str) -> bool:
     """
     # Nearly every trace counts tokens, and those are not credentials.
     lowered = text.lower().replace("_tokens", " ")
-    if any(map(lowered.__contains__, _SIGNS if "=" in text else _SIGNS_WITHOUT_EQUALS)):
+    if len(text) < _SHORT_TEXT:
+        has_sign = _ANY_SIGN.search(lowered) is not None
+    else:
+        has_sign = any(map(lowered.__contains__, _SIGNS if "=" in text else _SIGNS_WITHOUT_EQUALS))
+    if has_sign:
         return True
     has_long_word = _LONG_WORD in text.encode(errors="replace").translate(_MARK_WORDS)
     return has_long_word and any(map(lowered.__contains__, _SIGNS_OF_LONG_WORDS))
