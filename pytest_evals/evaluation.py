@@ -107,6 +107,7 @@ class Evaluation:
             recorder.stop(INTERRUPTED)
             raise
         finally:
+            self._runner.close()
             progress.close()
             recorder.finish()
         if self._stream:

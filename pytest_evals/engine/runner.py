@@ -144,6 +144,10 @@ class Runner:
         if self._scheduler:
             self._scheduler.notice_stop()
 
+    def close(self) -> None:
+        """Give up on anything that is still in flight, and end the idle threads."""
+        self.stop(Stopped("everything"))
+
     def publish(self, event: Event) -> None:
         self._listener(event)
         for policy in self.policies:

@@ -234,6 +234,7 @@ class ItemRunner:
         self.stop(INTERRUPTED)
 
     def pytest_unconfigure(self) -> None:
+        self._runner.close()
         self._output.close()
         self._undo.close()
 

@@ -160,3 +160,13 @@ evals.A.evaluate()
 assert before * 0.9 < gc.get_freeze_count() <= before
 """
     assert sandbox.python("-c", code).code == 0
+
+
+def test_a_run_leaves_no_idle_threads(sandbox):
+    sandbox.evals("class A(Base):\n    class Meta: concurrency = 4")
+    code = """
+import evals, threading
+evals.A.evaluate()
+evals.until(lambda: "evals-call" not in {thread.name for thread in threading.enumerate()})
+"""
+    assert sandbox.python("-c", code).code == 0
