@@ -128,6 +128,7 @@ class ControllerLink:
 
     def _give_up(self) -> None:
         """The controller was interrupted or has died, so nothing more could be stored."""
+        # A send can fail before the session has started. Its start then finds the channel closed.
         if self._has_given_up or not hasattr(self, "_session"):
             return
         self._has_given_up = True

@@ -65,6 +65,13 @@ def test_evals_of_one_target_overlap_within_and_across_files(sandbox, workers):
     assert len(sandbox.take_calls()) == 24
 
 
+def test_installed_plugins_keep_no_evals_apart(sandbox):
+    del sandbox.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], sandbox.env["PYTEST_ADDOPTS"]
+    share_an_agent(sandbox, a=declared("A") + declared("B"), b=declared("C"))
+    together(sandbox, 12)
+    assert sandbox.run("--cov=.", "--timeout=60", "--reruns=1").code == 0
+
+
 def test_a_bound_method_is_one_target(sandbox):
     bot = """
     class Bot:
