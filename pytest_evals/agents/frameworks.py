@@ -3,18 +3,21 @@
 import sys
 import threading
 from contextlib import suppress
+from importlib import import_module
 
-# For each framework, a module that is loaded wherever it is in use.
-_LANGCHAIN = "langchain_core.runnables.base"
-_OPENAI_AGENTS = "agents.run_context"
-_PYDANTIC_AI = "pydantic_ai.agent"
-
+# For each framework, a module that is loaded wherever it is in use, and the file in `sdks` whose
+# `install()` attaches to it.
+_INSTALLERS = {
+    "langchain_core.runnables.base": "langchain_observer",
+    "agents.run_context": "openai_agents_hooks",
+    "pydantic_ai.agent": "pydantic_ai",
+}
 _installed: set[str] = set()
 _installing = threading.Lock()
 
 
 def loaded_frameworks() -> list[str]:
-    return [name for name in (_LANGCHAIN, _OPENAI_AGENTS, _PYDANTIC_AI) if name in sys.modules]
+    return [name for name in _INSTALLERS if name in sys.modules]
 
 
 def observe(framework: str) -> None:
@@ -22,13 +25,6 @@ def observe(framework: str) -> None:
     # A case that starts meanwhile must wait, or its first calls would go unseen.
     # A release that lacks the parts that are needed fails to import, and goes unobserved.
     with _installing, suppress(ImportError):
-        if framework in _installed:
-            return
-        _installed.add(framework)
-        if framework == _LANGCHAIN:
-            from pytest_evals.agents.sdks.langchain_observer import install
-        elif framework == _OPENAI_AGENTS:
-            from pytest_evals.agents.sdks.openai_agents_hooks import install
-        else:
-            from pytest_evals.agents.sdks.pydantic_ai import install
-        install()
+        if framework not in _installed:
+            _installed.add(framework)
+            import_module(f".sdks.{_INSTALLERS[framework]}", __package__).install()

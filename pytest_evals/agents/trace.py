@@ -8,7 +8,8 @@ from pytest_evals.store.records import Step, Usage
 class Trace:
     """Collects a conversation in order, joining each tool's result to its call."""
 
-    def __init__(self) -> None:
+    def __init__(self, framework: str | None = None) -> None:
+        self._framework = framework
         self.steps: list[Step] = []
         # The text of the latest model turn: an earlier turn's is not the answer.
         self.answer = ""
@@ -38,4 +39,6 @@ class Trace:
 
     def run(self, output: object, usage: Usage | None = None, error: str | None = None) -> AgentRun:
         """The run of a whole conversation, whose tools are therefore known."""
-        return AgentRun.exactly(output, self.tools_used, self.steps.copy(), usage, error)
+        run = AgentRun.exactly(output, self.tools_used, self.steps.copy(), usage, error)
+        run.framework = self._framework
+        return run

@@ -201,13 +201,11 @@ def _from_messages(given: object, made_up_tools: set[str] | None = None) -> Agen
     ]
     if not any(map(_is_reply, own)):
         return None
-    run = _follow(own, made_up_tools or output_tools({"messages": own}))
-    run.framework = FRAMEWORK
-    return run
+    return _follow(own, made_up_tools or output_tools({"messages": own}))
 
 
 def _follow(messages: list[object], made_up_tools: set[str]) -> AgentRun:
-    trace, error = Trace(), None
+    trace, error = Trace(FRAMEWORK), None
     for message in messages:
         if _is_reply(message):
             error = add_turn(trace, message)

@@ -80,7 +80,7 @@ def is_own(value: object) -> bool:
 def read(result: Any) -> AgentRun | None:
     if not has(result, "final_output", "new_items", "raw_responses"):
         return None
-    trace, output = Trace(), result.final_output
+    trace, output = Trace(FRAMEWORK), result.final_output
     error: str | None = None
     for response in result.raw_responses:
         error = add_turn(trace, response.output)
@@ -94,9 +94,7 @@ def read(result: Any) -> AgentRun | None:
         error = "The streamed run has not finished: read stream_events() to its end first."
     elif result.raw_responses and _is_commentary(output, result.raw_responses[-1]):
         output = trace.answer
-    run = trace.run(output, read_usage(result.context_wrapper.usage), error)
-    run.framework = FRAMEWORK
-    return run
+    return trace.run(output, read_usage(result.context_wrapper.usage), error)
 
 
 def add_output(trace: Trace, call_id: object, output: object) -> None:

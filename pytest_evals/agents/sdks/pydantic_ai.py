@@ -43,7 +43,6 @@ def target(agent: Any) -> Target | None:
             except UnexpectedModelBehavior:
                 if (run := _refused_or_cut_off(messages)) is None:
                     raise
-                run.framework = FRAMEWORK
                 return run
 
     model = tag(agent, "model") or field(agent.model, "model_name")
@@ -53,12 +52,6 @@ def target(agent: Any) -> Target | None:
 def read(result: Any) -> AgentRun | None:
     if not has(result, "output", "all_messages", "new_messages"):
         return None
-    run = _from_result(result)
-    run.framework = FRAMEWORK
-    return run
-
-
-def _from_result(result: Any) -> AgentRun:
     messages = result.new_messages()
     trace, output = _follow(messages), result.output
     # A method in earlier releases.
@@ -139,7 +132,7 @@ def _blocks(response: Any) -> list[dict[str, Any]]:
 
 
 def _follow(messages: list[Any]) -> Trace:
-    trace = Trace()
+    trace = Trace(FRAMEWORK)
     for message in messages:
         if message.kind == "response":
             add_reply(trace, _blocks(message))
