@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.analysis.metrics import LATENCY_METRICS
-from pytest_evals.analysis.usable import why_no_baseline
+from pytest_evals.analysis.usable import refuse_forced, why_no_baseline
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.error_summary import error_summary
 from pytest_evals.store.records import FORMAT, NO_TIME, CaseResult, EvalResult, Gate, Run, Trial
@@ -38,6 +38,7 @@ def encode_baseline(run: Run) -> bytes:
 
 
 def _check_whole(run: Run) -> None:
+    refuse_forced(run)
     refusal = f"Run {run.uuid[:8]} cannot be a baseline"
     if run.status != "complete":
         raise EvalsError(f"{refusal}: it is incomplete. Finish it with --eval-resume.")

@@ -1,6 +1,6 @@
 """What differs between the inputs of two runs, which decides whether their results may be mixed."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from pytest_evals.store.records import Inputs
@@ -16,12 +16,7 @@ def is_ignored(variable: str, ignore_env: Iterable[str]) -> bool:
 
 
 def changed_inputs(
-    ours: Inputs,
-    theirs: Inputs,
-    *,
-    tracked: Iterable[str],
-    datasets: Container[str],
-    ignore_env: Sequence[str],
+    ours: Inputs, theirs: Inputs, tracked: Iterable[str], ignore_env: Sequence[str]
 ) -> list[str]:
     """The files that differ, then the environment variables, each with a `$` before its name.
 
@@ -29,26 +24,23 @@ def changed_inputs(
     `tracked` are the files that differ according to git. Each of those counts too, unless it is
     prose that neither run read. A file that either run wrote to never counts.
     """
-    files, variables = set(), set()
-    read_by_both = ours.files.keys() & theirs.files.keys()
-    for name in read_by_both:
-        one, other = ours.files[name], theirs.files[name]
-        if one is None or other is None or name in datasets:
-            continue
-        if one.digest != other.digest:
-            files.add(name)
-        else:
-            for variable, _ in one.variables.items() ^ other.variables.items():
-                if not is_ignored(variable, ignore_env):
-                    variables.add(f"${variable}")
     opened = ours.files | theirs.files
-    for name in set(tracked) - read_by_both:
-        if name in opened:
-            if opened[name] is not None:
-                files.add(name)
-        elif not name.lower().endswith(_PROSE):
+    files = {name for name in tracked if name in opened or not name.lower().endswith(_PROSE)}
+    variables = set()
+    for name, other in opened.items():
+        one = ours.files.get(name, other)
+        if one is None or other is None:
+            files.discard(name)
+        elif one.digest != other.digest:
             files.add(name)
-    return sorted(files) + sorted(variables)
+        elif name in ours.files and name in theirs.files:
+            files.discard(name)
+            variables |= {
+                variable for variable, _ in one.variables.items() ^ other.variables.items()
+            }
+    return sorted(files) + sorted(
+        f"${name}" for name in variables if not is_ignored(name, ignore_env)
+    )
 
 
 def listed(changes: Sequence[str]) -> str:

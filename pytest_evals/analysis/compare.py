@@ -12,7 +12,7 @@ from pytest_evals.analysis.metrics import count_passes
 from pytest_evals.analysis.missing import missing_evals
 from pytest_evals.analysis.statistics import SIGNIFICANCE, mcnemar, sign_flip
 from pytest_evals.analysis.summary import counted_cases
-from pytest_evals.analysis.usable import why_no_baseline
+from pytest_evals.analysis.usable import refuse_forced, why_no_baseline
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.records import (
     CaseResult,
@@ -70,6 +70,7 @@ class _Pairing:
 
 def compare_runs(run: Run, baseline: Run) -> None:
     """Give each of the run's evals its comparison, or mark it as new. Note those that it lacks."""
+    refuse_forced(baseline)
     run.baseline = baseline.uuid
     # A narrowed or broken-off baseline may lack an eval that is not new at all.
     baseline_is_whole = not baseline.partial and not baseline.problems
@@ -143,7 +144,8 @@ def only_in_baseline(run: Run, baseline: Run) -> list[EvalResult]:
 
 
 def check_comparable(baseline: Run, planned: Sequence[tuple[EvalResult, Sequence[str]]]) -> None:
-    """Refuse a baseline that has one of the planned evals, but none of its case ids."""
+    """Refuse a baseline that was resumed by force, or that has an eval but none of its cases."""
+    refuse_forced(baseline)
     by_key = {result.key: result for result in baseline.evals}
     for result, case_ids in planned:
         before = by_key.get(result.key)

@@ -4,25 +4,27 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, islice
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_evals.analysis.changes import changed_inputs, listed
 from pytest_evals.analysis.compare import declaration_changes
 from pytest_evals.errors import EvalsError
+from pytest_evals.store.git import changes_between
 from pytest_evals.store.records import FORMAT, EvalResult, Gate, Inputs, RegressionRule, Run, Scope
 
 _SAME_CODE = "Run every shard on the same code and data, with the same options."
 _STRICTEST_FIRST: tuple[RegressionRule, ...] = ("any", "significant")
 
 
-def merge(shards: Sequence[Run], ignore_env: Sequence[str] = ()) -> Run:
+def merge(shards: Sequence[Run], root: Path, ignore_env: Sequence[str]) -> Run:
     """One run with every shard's cases and the strictest of their gates, ready to conclude."""
     shards = _in_order(shards)
     first = shards[0]
     # Every pair, since two shards may have read a file that the first did not.
     for one, other in combinations(shards, 2):
-        if difference := _difference(one, other, ignore_env):
+        if difference := _difference(one, other, root, ignore_env):
             raise EvalsError(f"{_name(other)} and {_name(one).lower()} {difference}. {_SAME_CODE}")
     partial = any(shard.partial for shard in shards)
     parts = [{result.key: result for result in shard.evals} for shard in shards]
@@ -97,11 +99,21 @@ def _in_order(shards: Sequence[Run]) -> list[Run]:
     return sorted(shards, key=_place)
 
 
-def _difference(first: Run, other: Run, ignore_env: Sequence[str]) -> str | None:
+def _difference(first: Run, other: Run, root: Path, ignore_env: Sequence[str]) -> str | None:
     """How two shards differ, as the rest of a sentence. None if they may be merged."""
-    if first.git and other.git and first.git.commit != other.git.commit:
-        return "ran on different commits"
-    if changes := _changed_inputs(first, other, ignore_env):
+    # A rescore records what its scorers read, and not what the target read for its outputs.
+    if first.rescored_from != other.rescored_from:
+        return "are not rescores of one run (merge the shards first, and rescore the result)"
+    tracked: set[str] | None = set()
+    if first.git and other.git:
+        tracked = changes_between(first.git, other.git, root)
+    if tracked is None:
+        return "ran on different commits, which git cannot compare here (fetch both)"
+    # No row is in two shards, so a dataset is compared as a whole, like any other file.
+    nothing = Inputs({})
+    if changes := changed_inputs(
+        first.inputs or nothing, other.inputs or nothing, tracked, ignore_env
+    ):
         if changes[0].startswith("$"):
             return (
                 f"ran with different values of {listed(changes)} (list a variable in the ini "
@@ -122,20 +134,6 @@ def _difference(first: Run, other: Run, ignore_env: Sequence[str]) -> str | None
     return None
 
 
-def _changed_inputs(first: Run, other: Run, ignore_env: Sequence[str]) -> list[str]:
-    tracked = set()
-    if first.git and other.git:
-        tracked = {name for name, _ in first.git.changes.items() ^ other.git.changes.items()}
-    datasets = first.dataset_files
-    # No row is in two shards, so rows cannot be compared, and only git can vouch for a dataset.
-    changes = sorted(tracked & datasets)
-    nothing = Inputs({})
-    ours, theirs = first.inputs or nothing, other.inputs or nothing
-    return changes + changed_inputs(
-        ours, theirs, tracked=tracked - datasets, datasets=datasets, ignore_env=ignore_env
-    )
-
-
 def _joined(parts: Sequence[EvalResult], partial: bool) -> EvalResult:
     first = parts[0]
     cases = [case for part in parts for case in part.cases]
@@ -147,7 +145,6 @@ def _joined(parts: Sequence[EvalResult], partial: bool) -> EvalResult:
         first,
         cases=cases,
         selected=selected,
-        mixed=any(part.mixed for part in parts),
         # These spoke of the first shard alone.
         metrics={},
         comparison=None,

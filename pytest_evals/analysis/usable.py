@@ -3,7 +3,16 @@
 from collections import Counter
 
 from pytest_evals.analysis.summary import counted_cases
-from pytest_evals.store.records import EvalResult, Trial
+from pytest_evals.errors import EvalsError
+from pytest_evals.store.records import EvalResult, Run, Trial
+
+
+def refuse_forced(baseline: Run) -> None:
+    if baseline.resumed_despite:
+        raise EvalsError(
+            f"Run {baseline.uuid[:8]} cannot be a baseline: --eval-force-resume mixed outputs from "
+            "before and after a change in it. Make a new run."
+        )
 
 
 def why_unusable(result: EvalResult) -> str | None:
@@ -28,8 +37,6 @@ def why_unusable(result: EvalResult) -> str | None:
 
 def why_no_baseline(result: EvalResult) -> str | None:
     """Why no regression could show against this eval's results, or None if one could."""
-    if result.mixed:
-        return "outputs from before and after a change were mixed by --eval-force-resume"
     cases = counted_cases(result)
     # A target that calls pytest.skip for want of a key leaves its cases undecided, with no score.
     unscored = sum(case.status in ("undecided", "errored") and not case.scores for case in cases)

@@ -162,7 +162,7 @@ def _diff_data(after: Run, before: Run) -> dict[str, object]:
 def merge(options: Namespace) -> Outcome:
     runs = _Runs(options)
     shards = [runs.open(reference) for reference in options.shards]
-    run = merge_shards(shards, ignored_variables_in_ini(project_root()))
+    run = merge_shards(shards, project_root(), ignored_variables_in_ini(project_root()))
     if options.min_pass_rate is not None:
         run.min_pass_rate = gate.check_rate(options.min_pass_rate, "--min-pass-rate")
     run.fail_on_regression = options.fail_on_regression or run.fail_on_regression

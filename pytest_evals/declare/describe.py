@@ -68,6 +68,8 @@ def _arguments_hash(target: object, secrets: Secrets) -> str:
     while isinstance(target, partial):
         values += [*enumerate(target.args), *sorted(target.keywords.items())]
         target = target.func
+    if inspect.ismethod(target):
+        target = target.__self__
     values.append(("model", inspect.getattr_static(target, "model", None)))
     plain = [(name, value) for name, value in values if type(value) in (str, int, float, bool)]
     if not plain:

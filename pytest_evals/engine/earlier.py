@@ -1,35 +1,32 @@
 """What a run takes from earlier ones: results to resume, outputs to rescore, and durations."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from pytest_evals.analysis.changes import listed
 from pytest_evals.analysis.compare import counterparts
 from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.resuming import (
-    START_AFRESH,
     changes_since,
+    check_reusable,
     evals_of,
     has_work_left,
     nothing_to_resume,
     refusal,
+    refusal_of_changes,
     run_to_resume,
 )
+from pytest_evals.engine.reuse import without_scores
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import EvalsError, StoreError
-from pytest_evals.store.records import NO_TIME, CaseResult, EvalResult, Inputs, Run, Trial
+from pytest_evals.store.records import CaseResult, Inputs, Run
 from pytest_evals.store.runs import Store
 
 _RUNS_SEARCHED_FOR_DURATIONS = 50
-_CLASH = "two of its modules shared a name, so its results may come from the wrong code."
-
-_TrialT = TypeVar("_TrialT", bound=Trial)
 
 
 class EarlierResults:
@@ -41,8 +38,7 @@ class EarlierResults:
     run holds all that the old one did, and no resume needs to look at more than one run.
 
     Attributes:
-        is_forced: Something has changed, and the user resumes all the same. The results that are
-            taken over have then lost their scores, and read as if only scoring were left.
+        outputs: The records of the rescored run, by the key of the eval that is to score them.
     """
 
     def __init__(
@@ -57,10 +53,8 @@ class EarlierResults:
         self._settings = settings
         self._run = run
         self._watcher = watcher
-        self._resumed: dict[str, list[CaseResult]] = {}
-        self._outputs: dict[str, list[CaseResult]] = {}
-        self.is_forced = False
-        run.add_inputs(watcher.current(()))
+        self.outputs: dict[str, list[CaseResult]] = {}
+        run.inputs = run.inputs or Inputs({})
         rescored = None
         if settings.rescore:
             rescored = store.load(settings.rescore)
@@ -69,25 +63,9 @@ class EarlierResults:
         elif rescored:
             self._take_outputs(rescored)
 
-    def resumed(self, key: str) -> list[CaseResult]:
-        """The eval's records from the resumed run. A later one overrides an earlier one."""
-        return self._resumed.get(key, [])
-
-    def outputs(self, key: str) -> list[CaseResult] | None:
-        """The eval's records from the rescored run. Unless this is None, call no target."""
-        if self._run.rescored_from is None:
-            return None
-        return self._outputs.get(key, [])
-
-    def durations(self, key: str) -> dict[str, float]:
-        """How long each case took in a recent finished run that had about as many cases."""
-        return self._durations.get(key, {})
-
     def _resume(self, selected: Mapping[str, Sequence[str]], rescored: Run | None) -> None:
         keys = {key for key, ids in selected.items() if ids} or set(selected)
         earlier, run_since = run_to_resume(self._store, self._settings, keys)
-        if earlier.has_module_clash:
-            raise refusal(earlier, f"{_CLASH} {START_AFRESH}")
         if rescored and earlier.rescored_from != rescored.uuid:
             raise refusal(earlier, f"it is not a rescore of run {rescored.uuid[:8]}.")
         if earlier.rescored_from and not rescored:
@@ -96,12 +74,11 @@ class EarlierResults:
             raise nothing_to_resume(self._store, earlier, keys)
         changes = self._changes_since(earlier, calls_target=rescored is None)
         if changes and not self._settings.force_resume:
-            raise refusal(earlier, _advice(changes))
-        self.is_forced = bool(changes)
+            raise refusal_of_changes(earlier, changes)
         self._run.resumed_from = earlier.uuid
         self._note_changes([*earlier.resumed_despite, *changes])
-        self._run.add_inputs(self._present_inputs(earlier))
-        self._take_results(earlier, run_since)
+        self._run.add_inputs(self._watcher.current(earlier))
+        self._take_results(earlier, run_since, is_forced=bool(changes))
         if rescored:
             self._take_outputs(rescored)
 
@@ -122,24 +99,17 @@ class EarlierResults:
             return source
         if self._changes_since(source, calls_target=True):
             return source
-        self._run.add_inputs(self._present_inputs(source))
+        self._run.add_inputs(self._watcher.current(source))
         return None
 
     def _changes_since(self, earlier: Run, *, calls_target: bool) -> list[str]:
-        today = self._present_inputs(earlier)
+        today = self._watcher.current(earlier)
         return changes_since(earlier, self._run, today, self._settings, calls_target=calls_target)
-
-    def _present_inputs(self, earlier: Run) -> Inputs:
-        """The earlier run's files as they are now. Its results go on depending on them."""
-        files = (earlier.inputs or Inputs({})).files
-        today = self._watcher.current(name for name, state in files.items() if state)
-        today.files.update({name: None for name, state in files.items() if not state})
-        return today
 
     def _note_changes(self, changes: list[str]) -> None:
         self._run.resumed_despite = list(dict.fromkeys([*self._run.resumed_despite, *changes]))
 
-    def _take_results(self, earlier: Run, run_since: set[str]) -> None:
+    def _take_results(self, earlier: Run, run_since: set[str], *, is_forced: bool) -> None:
         evals = {result.key: result for result in self._run.evals}
         for key, old in evals_of(earlier).items():
             if key in evals:
@@ -149,21 +119,13 @@ class EarlierResults:
             else:
                 new = replace(old, cases=[], comparison=None, variant_comparison=None)
                 self._run.unselected.append(new)
-            records = _latest_records(old)
-            if self.is_forced:
-                records = list(map(_unscored_case, records))
-            self._resumed[key] = records
-            new.unfinished = records.copy()
-            new.mixed = old.mixed or self.is_forced
+            new.unfinished = [record for record in (*old.unfinished, *old.cases) if record.was_run]
+            if is_forced:
+                new.unfinished = list(map(_unscored, new.unfinished))
 
     def _take_outputs(self, source: Run) -> None:
-        if source.started == NO_TIME:
-            raise EvalsError(
-                "A baseline file keeps too little to be rescored. Name the run itself."
-            )
+        check_reusable(source, "rescore")
         cannot = f"Cannot rescore run {source.uuid[:8]}"
-        if source.has_module_clash:
-            raise EvalsError(f"{cannot}: {_CLASH}")
         self._run.rescored_from = source.uuid
         self._note_changes(source.resumed_despite)
         sources = counterparts(source, self._run.evals)
@@ -183,79 +145,39 @@ class EarlierResults:
                     f"{cannot}: it has {repeats} trial(s) of each case of {result.label}, "
                     f"not {result.declaration.repeats}. Add --eval-repeats {repeats}."
                 )
-            self._outputs[result.key] = old.unfinished + old.cases
+            self.outputs[result.key] = old.unfinished + old.cases
             result.declaration.target = old.declaration.target
-            result.mixed = result.mixed or old.mixed
 
     @cached_property
-    def _durations(self) -> dict[str, dict[str, float]]:
-        """Those of all evals at once, so that no stored run is read twice."""
+    def durations(self) -> dict[str, dict[str, float]]:
+        """By eval and case, the seconds taken in a recent finished run of about as many cases."""
         wanted = {result.key: result.selected for result in self._run.evals}
         found: dict[str, dict[str, float]] = {}
         recent = self._store.newest_first(finished_only=True)
         for entry in islice(recent, _RUNS_SEARCHED_FOR_DURATIONS):
-            usable = {
-                result.key
-                for result in entry.summary.evals
-                if result.key in wanted
-                and 2 * (result.passed + result.failed) >= wanted[result.key]
-            }
-            if not usable:
-                continue
-            for result, durations in zip(
-                entry.summary.evals, _read_durations(entry.path), strict=False
-            ):
-                if result.key in usable:
-                    found[result.key] = durations
-                    wanted.pop(result.key, None)
+            timed = None
+            for index, result in enumerate(entry.summary.evals):
+                if (
+                    result.key in wanted
+                    and 2 * (result.passed + result.failed) >= wanted[result.key]
+                ):
+                    timed = timed or _read_durations(entry.path)
+                    found[result.key] = timed.get(index, {})
+                    del wanted[result.key]
             if not wanted:
                 break
         return found
 
 
-def _advice(changes: list[str]) -> str:
-    advice = (
-        f"this has changed since: {listed(changes)}. {START_AFRESH} Or keep its outputs with "
-        "--eval-force-resume (force_resume=True), and the run cannot be a baseline."
-    )
-    if any(change.startswith("$") for change in changes):
-        advice += (
-            " If a variable has no bearing on the results, pass -o eval_ignore_env=NAME "
-            '(ignore_env=["NAME"]).'
-        )
-    return advice
-
-
-def _latest_records(result: EvalResult) -> list[CaseResult]:
-    """The eval's paid work, oldest first, less each record that a later one replaces."""
-    latest: dict[tuple[str, int | None], CaseResult] = {}
-    for record in (*result.unfinished, *result.cases):
-        if record.was_run:
-            # A record holds either one trial or all of a case's.
-            key = (record.id, None if record.trials else record.trial)
-            latest.pop(key, None)
-            latest[key] = record
-    return list(latest.values())
-
-
-def _unscored_case(case: CaseResult) -> CaseResult:
-    return replace(_unscored(case), trials=case.trials and list(map(_unscored, case.trials)))
-
-
-def _unscored(trial: _TrialT) -> _TrialT:
-    """The trial as it was before scoring. One that gave no output is left to be run again."""
-    has_output = trial.latency is not None and trial.errored_in in (None, "scorer")
-    return replace(
-        trial,
-        status="errored",
-        errored_in="scorer" if has_output else "target",
-        scores={},
-        reasons={},
-        note=None,
-        judge_replies=None,
-        judge_usage=None,
-        unreadable=(),
-    )
+def _unscored(record: CaseResult) -> CaseResult:
+    """The record as it was before scoring. A trial that gave no output is left to be run again."""
+    record = without_scores(record)
+    record.trials = record.trials and list(map(without_scores, record.trials))
+    for trial in (record, *(record.trials or ())):
+        has_output = trial.latency is not None and trial.errored_in in (None, "scorer")
+        trial.status, trial.note = "errored", None
+        trial.errored_in = "scorer" if has_output else "target"
+    return record
 
 
 class _TimedCase(msgspec.Struct, gc=False):
@@ -273,11 +195,10 @@ class _TimedRun(msgspec.Struct):
     evals: list[_TimedEval]
 
 
-def _read_durations(artifact: Path) -> Iterator[dict[str, float]]:
-    """The durations of each eval in turn, by case id."""
+def _read_durations(artifact: Path) -> dict[int, dict[str, float]]:
+    """By each eval's place in the run, and then by case id."""
     try:
-        run = msgspec.json.decode(artifact.read_bytes(), type=_TimedRun)
+        evals = msgspec.json.decode(artifact.read_bytes(), type=_TimedRun).evals
     except (OSError, ValueError, msgspec.DecodeError):
-        return  # Durations only set the order of cases, so a damaged file is no reason to stop.
-    for result in run.evals:
-        yield {case.id: case.duration for case in result.cases}
+        return {}  # Durations only set the order of cases, so a damaged file is no reason to stop.
+    return dict(enumerate({case.id: case.duration for case in one.cases} for one in evals))

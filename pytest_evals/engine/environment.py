@@ -11,7 +11,7 @@ from pytest_evals.values.secrets import secrets_in_variable
 
 # Masking leaves a short password alone, as it could be an ordinary word. But a short one is the
 # easiest to recover from its hash, so here the name is enough.
-_NAMES_A_SECRET = re.compile(r"SECRET|PASS(WORD|WD|PHRASE)|API_?KEY|_(PASS|PWD|TOKEN)$", re.I)
+_NAMES_A_SECRET = re.compile(r"SECRET|PASS(WORD|WD|PHRASE)|API_?KEY|_(PASS|PWD|TOKEN|PIN)$", re.I)
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
 _DOTENV_LINE = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*))""",
@@ -49,14 +49,16 @@ def variables_named_in(text: str, hashes: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def is_dotenv(file_name: str) -> bool:
-    return file_name.startswith(".env.") or file_name.endswith(".env")
+def is_dotenv(path: str) -> bool:
+    return os.path.basename(path).startswith(".env.") or path.endswith(".env")
 
 
 def dotenv_hash(text: str) -> str:
     """The hash of what a `.env` file sets, so that replacing a key in it changes nothing."""
     variables = {name: "".join(value).strip() for name, *value in _DOTENV_LINE.findall(text)}
-    return short_hash(ascii(sorted(hash_variables(variables).items())).encode())
+    # Despite its name, the file may hold more than assignments, as `.env.yaml` does.
+    rest = re.sub(r"(?m)(^|\s)#.*", "", _DOTENV_LINE.sub("", text)).split()
+    return short_hash(ascii(sorted(hash_variables(variables).items()) + rest).encode())
 
 
 class StartingEnvironment:

@@ -1,13 +1,15 @@
 """Watching which of the project's files a run reads."""
 
+import inspect
+import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 
 from pytest_evals.engine.environment import (
     StartingEnvironment,
@@ -20,7 +22,7 @@ from pytest_evals.engine.main_program import source_without_a_file, without_resu
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.store.git import relative_name
 from pytest_evals.store.hashes import file_hash, short_hash
-from pytest_evals.store.records import NO_FILE, FileState, Inputs
+from pytest_evals.store.records import NO_FILE, FileState, Inputs, Run
 
 # A larger file is data, and is not searched for the names of variables.
 _LARGEST_TEXT = 500_000
@@ -33,6 +35,10 @@ _BOOKKEEPERS = (
 )
 _PYTEST_BYTECODE = re.compile(r"(.*)__pycache__.([^.]+)\.[\w-]+-pytest-[\w.]+\.pyc")
 _QUOTED_NAME = re.compile(r"""(?<=["'])[\w.][\w./-]{0,200}(?=["'])""")
+# The name of an output, as in `open("out.txt", "w")` or `frame.to_csv("out.csv")`.
+_WRITTEN_NAME = re.compile(
+    r"""\.(?:to_|write_|save)\w*\(\s*["'][\w./-]+|["'][\w./-]+["'](?:,\s*["'][wax]b?["']|\)\.write_)"""
+)
 
 _watchers: list["InputWatcher"] = []
 # Code may keep what it read in one run, and use it in the next without opening the file again.
@@ -45,7 +51,7 @@ class InputWatcher:
     An audit hook hears of every `open()` and of every module that is executed. A file is hashed
     when it is first seen, together with the environment variables that it names, and reported at
     once so that the record outlives a kill. A Python file belongs to the project unless it is
-    installed, and any other file if it is under the project's root.
+    installed, a `.env` file always, and any other file if it is under the project's root.
 
     Make the watcher before users' code is imported, call `report_to` once the settings are known,
     and `stop` at the end. The variables are those that were set when the watcher was made, so
@@ -64,6 +70,8 @@ class InputWatcher:
         # Each path that was noted, and whether that was for writing.
         self._noted: set[tuple[str, bool]] = set()
         self._states: dict[str, FileState | None] = {}
+        # When each SQLite database was last modified, as of the first connection to it.
+        self._databases: dict[str, float | None] = {}
         _install_hook()
         _watchers.append(self)
 
@@ -93,10 +101,14 @@ class InputWatcher:
 
         Those reads could not be watched. So each existing file counts as read that the program,
         or a module that it loaded, names in quotes. So do `.env`, and whatever earlier runs in this
-        process read.
+        process read. A log file that was opened before the call counts as written.
         """
         for earlier in _read_by_earlier_runs.copy():
             self.note(earlier, is_write=False)
+        for logger in (logging.root, *logging.root.manager.loggerDict.copy().values()):
+            for handler in getattr(logger, "handlers", ()):
+                if isinstance(handler, logging.FileHandler):
+                    self.note(handler.baseFilename, is_write=True)
         sources = [Path(path) for path in self._loaded_before]
         script = _file_of(sys.modules.get("__main__"))
         if script and not _is_library(script):
@@ -114,19 +126,29 @@ class InputWatcher:
 
     def stop(self) -> None:
         if self in _watchers:
+            for path in self._databases.copy():
+                self.note_database(path)
             _watchers.remove(self)
             self._environment.note_end_of_run()
             _read_by_earlier_runs.update(
                 path for path, is_write in self._noted.copy() if not is_write
             )
 
-    def current(self, names: Iterable[str]) -> Inputs:
-        """What this process has seen, and the present state of these files too."""
+    def current(self, earlier: Run) -> Inputs:
+        """What this process has seen, and the earlier run's files as they are now."""
         files = self._states.copy()
-        for name in names:
-            if name not in files and name != NO_FILE:
+        for name, state in (earlier.inputs or Inputs({})).files.items():
+            if state is None:
+                files[name] = None
+            elif name not in files and name != NO_FILE:
                 files[name] = self._state_of_file(self._root / name)
         return Inputs(files)
+
+    def note_database(self, path: str) -> None:
+        """SQLite's writes cannot be heard, so they are inferred from the file's modification."""
+        modified = os.path.getmtime(path) if os.path.exists(path) else None
+        if self._databases.setdefault(path, modified) != modified:
+            self.note(path, is_write=True)
 
     def note(self, path: str, *, is_write: bool) -> None:
         # A forked child has a copy of the watcher, but must not write to its parent's journal.
@@ -138,18 +160,16 @@ class InputWatcher:
 
     def _report_file(self, path: str, *, is_write: bool) -> None:
         file = _real(path)
-        if not (file.suffix == ".py" or self._is_in_project(file)) or os.path.isdir(file):
+        counts_anywhere = file.suffix == ".py" or is_dotenv(file.name)
+        if not (counts_anywhere or file.is_relative_to(self._root)) or os.path.isdir(file):
             return
         name = relative_name(file, self._root)
+        if not {".git", "__pycache__"}.isdisjoint(name.split("/")):
+            return
         if is_write:
             self._report(name, None)
         elif name not in self._states:
             self._report(name, self._state_of_file(file))
-
-    def _is_in_project(self, file: Path) -> bool:
-        if not file.is_relative_to(self._root):
-            return False
-        return {".git", "__pycache__"}.isdisjoint(file.relative_to(self._root).parts)
 
     def _report(self, name: str, state: FileState | None) -> None:
         assert self._on_seen is not None
@@ -176,7 +196,7 @@ def _install_hook() -> None:
 
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
     """Python calls this very often, and an error here would be raised in the user's code."""
-    if event not in {"open", "exec", "os.rename"} or not _watchers:
+    if event not in {"open", "exec", "os.rename", "sqlite3.connect"} or not _watchers:
         return
     with suppress(OSError, ValueError):
         match event, arguments:
@@ -187,6 +207,9 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
                 _note_access(path, is_write=bool(flags & (os.O_WRONLY | os.O_RDWR)))
             case "os.rename", (_, destination, *_):
                 _note_access(destination, is_write=True)
+            case "sqlite3.connect", (str() | os.PathLike() as path,):
+                for watcher in _watchers.copy():
+                    watcher.note_database(os.path.abspath(path))
 
 
 def _note_access(path: object, *, is_write: bool) -> None:
@@ -235,10 +258,8 @@ def _loaded_files() -> Iterator[str]:
 
 
 def _file_of(module: object) -> str | None:
-    if not issubclass(type(module), ModuleType):
-        return None
     # Reading the attribute in the usual way would wake a module that loads lazily.
-    file = object.__getattribute__(module, "__dict__").get("__file__")
+    file = inspect.getattr_static(module, "__file__", None)
     if isinstance(file, str) and not file.startswith("<"):
         return file
     return None
@@ -261,7 +282,7 @@ def _files_named_in(
     text: str, folders: list[Path], names_in: Callable[[Path], set[str]]
 ) -> Iterator[Path]:
     """The files that quoted names lead to, from these folders or from one named before them."""
-    for name in dict.fromkeys([".env", *_QUOTED_NAME.findall(text)]):
+    for name in dict.fromkeys([".env", *_QUOTED_NAME.findall(_WRITTEN_NAME.sub("", text))]):
         for folder in dict.fromkeys(folders):
             if name.partition("/")[0] in names_in(folder):
                 path = Path(os.path.normpath(folder / name))

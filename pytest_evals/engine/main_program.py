@@ -7,8 +7,11 @@ from contextlib import suppress
 
 # Resuming, or running the next shard, means editing one of these keywords in the call of
 # evaluate(). That must not count as a change of the code.
-_NAME = r"resume|force_resume|resume_from|ignore_env|shard"
-_KEYWORD = rf"""\b(?:{_NAME})\s*=\s*(?:"[^"]*"|'[^']*'|\[[^]]*]|[\w.]+)"""
+# A user's own `resume=cv` or `shard="train"` is told apart by its value.
+_KEYWORD = (
+    r"""\b(?:(?:force_)?resume\s*=\s*(?:True|False)\b|shard\s*=\s*["']\d+/\d+["']"""
+    r"""|(?:resume_from|ignore_env)\s*=\s*(?:"[^"]*"|'[^']*'|\[[^]]*]|[\w.]+))"""
+)
 _RESUME_KEYWORDS = re.compile(rf",\s*{_KEYWORD}|(?<=\()\s*{_KEYWORD}(?:,[ \t]*)?")
 
 

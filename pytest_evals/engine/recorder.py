@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,7 +29,7 @@ from pytest_evals.engine.reuse import EarlierWork
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import StoreError
 from pytest_evals.store.git import git_state
-from pytest_evals.store.journal import Journal, Line
+from pytest_evals.store.journal import Journal, Line, by_id
 from pytest_evals.store.records import FORMAT, CaseResult, EvalResult, Gate, Inputs, Run, Scope
 from pytest_evals.store.runs import Store
 from pytest_evals.values.secrets import Secrets
@@ -97,7 +97,7 @@ class RunRecorder:
             self._earlier = EarlierResults(self.store, settings, run, selected, self._watcher)
             self.evals = {result.key: result for result in run.evals}
             self.results: dict[str, dict[str, CaseResult]] = {key: {} for key in self.evals}
-            self.unfinished = {result.key: _by_id(result.unfinished) for result in run.evals}
+            self.unfinished = {result.key: by_id(result.unfinished) for result in run.evals}
             self.tally = Tally(self.evals)
             self._began = time.monotonic()
             self._journal = self.store.begin(run)
@@ -107,10 +107,10 @@ class RunRecorder:
         """What there is to reuse for an eval. With `may_reorder`, also its cases' durations."""
         with self._lock:
             work = EarlierWork(resumed=self.unfinished[key].copy())
-        if (outputs := self._earlier.outputs(key)) is not None:
-            work.outputs = _by_id(outputs)
+        if self.run.rescored_from:
+            work.outputs = by_id(self._earlier.outputs.get(key, []))
         if may_reorder and self.evals[key].concurrency > 1:
-            work.durations = self._earlier.durations(key)
+            work.durations = self._earlier.durations.get(key, {})
         return work
 
     def watch(self, event: Event) -> None:
@@ -183,13 +183,6 @@ class RunRecorder:
         except StoreError as error:
             self.note_problem(str(error))
             conclude(self.run)
-
-
-def _by_id(records: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
-    found: dict[str, list[CaseResult]] = {}
-    for record in records:
-        found.setdefault(record.id, []).append(record)
-    return found
 
 
 def _new_run(settings: RunSettings) -> Run:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 
-from pytest_evals.analysis.changes import changed_inputs
+from pytest_evals.analysis.changes import changed_inputs, listed
+from pytest_evals.engine.environment import is_dotenv
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.git import tracked_changes
@@ -11,7 +12,7 @@ from pytest_evals.store.journal import is_in_progress
 from pytest_evals.store.records import NO_FILE, NO_TIME, EvalResult, Inputs, Run
 from pytest_evals.store.runs import Store
 
-START_AFRESH = "Run without --eval-resume to start afresh."
+_START_AFRESH = "Run without --eval-resume to start afresh."
 _DECIDE_A_SCORE = (
     *("scorers", "input_field", "expected_field", "case_id_field"),
     *("threshold", "required", "repeats", "min_passes"),
@@ -21,6 +22,30 @@ _OLDER_RUNS_NAMED = 3
 
 def refusal(earlier: Run, why: str) -> EvalsError:
     return EvalsError(f"Cannot resume run {earlier.uuid[:8]}: {why}")
+
+
+def refusal_of_changes(earlier: Run, changes: list[str]) -> EvalsError:
+    why = (
+        f"this has changed since: {listed(changes)}. {_START_AFRESH} Or keep its outputs with "
+        "--eval-force-resume (force_resume=True), and the run cannot be a baseline."
+    )
+    if any(change.startswith("$") for change in changes):
+        why += (
+            " If a variable has no bearing on the results, pass -o eval_ignore_env=NAME "
+            '(ignore_env=["NAME"]).'
+        )
+    return refusal(earlier, why)
+
+
+def check_reusable(earlier: Run, action: str) -> None:
+    cannot = f"Cannot {action} run {earlier.uuid[:8]}"
+    if earlier.started == NO_TIME:
+        raise EvalsError(f"{cannot}: a baseline file keeps too little. Name the run itself.")
+    if earlier.has_module_clash:
+        raise EvalsError(
+            f"{cannot}: two of its modules shared a name, so its results may come from the wrong "
+            "code. Make a new run."
+        )
 
 
 def evals_of(run: Run) -> dict[str, EvalResult]:
@@ -49,13 +74,12 @@ def run_to_resume(store: Store, settings: RunSettings, keys: Set[str]) -> tuple[
             run_since.update(evals_of(entry.summary))
         else:
             raise EvalsError(
-                f"Nothing to resume: {store.directory} has no run of these evals. {START_AFRESH}"
+                f"Nothing to resume: {store.directory} has no run of these evals. {_START_AFRESH}"
             )
     earlier = store.load(path)
     if is_in_progress(path):
         raise refusal(earlier, "it is still in progress in another process.")
-    if earlier.started == NO_TIME:
-        raise refusal(earlier, "a baseline file keeps too little. Name the run itself.")
+    check_reusable(earlier, "resume")
     if not keys & evals_of(earlier).keys():
         raise refusal(earlier, "it has none of the selected evals.")
     if earlier.shard != settings.shard:
@@ -75,7 +99,7 @@ def has_work_left(earlier: Run, selected: Mapping[str, Sequence[str]], *, rescor
             return True
         if rescoring:
             trials = (trial for case in cases for trial in case.all_trials)
-            if any(trial.errored_in == "scorer" and not trial.altered for trial in trials):
+            if any(trial.errored_in == "scorer" and not trial.unscorable for trial in trials):
                 return True
         elif any(case.status == "errored" for case in cases):
             return True
@@ -85,7 +109,7 @@ def has_work_left(earlier: Run, selected: Mapping[str, Sequence[str]], *, rescor
 def nothing_to_resume(store: Store, earlier: Run, keys: Set[str]) -> EvalsError:
     message = (
         f"Nothing to resume: run {earlier.uuid[:8]} is complete, and none of the selected cases "
-        f"has an error that could be tried again. {START_AFRESH}"
+        f"has an error that could be tried again. {_START_AFRESH}"
     )
     others = list(islice(_other_unfinished_runs(store, earlier, keys), _OLDER_RUNS_NAMED))
     if others:
@@ -125,15 +149,12 @@ def changes_since(
     if tracked is None:
         changes.append("possibly any tracked file (git cannot compare with the run's commit)")
         tracked = set()
+    # A file that only this run read may belong to another eval, but a new `.env` affects them all.
+    seen = {name for name, state in (run.inputs or today).files.items() if state}
+    changes += sorted(filter(is_dotenv, seen - earlier.inputs.files.keys()))
     # A dataset may be edited, as its rows are compared one by one.
-    datasets = earlier.dataset_files | run.dataset_files
-    return changes + changed_inputs(
-        earlier.inputs,
-        today,
-        tracked=tracked - datasets,
-        datasets=datasets,
-        ignore_env=settings.ignore_env,
-    )
+    compared = Inputs(today.files | dict.fromkeys(earlier.dataset_files | run.dataset_files))
+    return changes + changed_inputs(earlier.inputs, compared, tracked, settings.ignore_env)
 
 
 def _changed_options(earlier: Run, run: Run, *, calls_target: bool) -> Iterable[str]:

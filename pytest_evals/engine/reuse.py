@@ -1,6 +1,7 @@
 """What is left to do for a case, given the results that earlier runs and workers stored."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,8 @@ _NO_OUTPUT = (
     "The run being rescored has no output for this case: it is new, its input changed, "
     "or it never finished. Run the target for it."
 )
+
+_TrialT = TypeVar("_TrialT", bound=Trial)
 
 
 class EarlierWork(Struct):
@@ -78,7 +81,7 @@ def _resume(job: CaseJob, number: int, stored: Trial | None) -> None:
         job.reuse(stored)
     else:
         if job.plan.own_score:
-            stored = _without_scores(stored)
+            stored = without_scores(stored)
         job.todo.append((number, None if _why_not_scorable(job, stored) else stored))
 
 
@@ -99,9 +102,10 @@ def _rescore(job: CaseJob, number: int, outputs: dict[int, Trial], begun: Trial 
         job.reuse(stored)
         return
     keeps_scores = begun and begun.errored_in == "scorer" and not job.plan.own_score
-    stored = begun if begun and keeps_scores else _without_scores(stored)
+    stored = begun if begun and keeps_scores else without_scores(stored)
     if reason := _why_not_scorable(job, stored):
         refused = replace(stored, status="errored", errored_in="scorer", error=reason, note=None)
+        refused.unscorable = True
         copy_output(refused, stored, job.setup.secrets)
         job.reuse(refused)
     else:
@@ -113,7 +117,7 @@ def _why_not_scorable(job: CaseJob, stored: Trial) -> str | None:
     return why_not_scorable(stored, job.plan, left, job.setup.has_case_fixtures)
 
 
-def _without_scores(stored: Trial) -> Trial:
+def without_scores(stored: _TrialT) -> _TrialT:
     return replace(
         stored, scores={}, reasons={}, judge_replies=None, unreadable=(), judge_usage=None
     )

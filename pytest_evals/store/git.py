@@ -36,18 +36,9 @@ def git_state(root: Path) -> GitState | None:
 
 def tracked_changes(before: GitState, root: Path) -> set[str] | None:
     """The tracked files whose content is no longer what it was. None if git cannot tell."""
-    top = _top_folder(root)
-    if top is None:
+    changed = _differing(root, before.commit)
+    if changed is None:
         return None
-    if before.commit is None:
-        paths = _git(top, "ls-files", "-z")
-    elif re.fullmatch("[0-9a-f]+", before.commit):
-        paths = _git(top, "diff", "--name-only", "--no-renames", "-z", before.commit, "--")
-    else:
-        return None
-    if paths is None:
-        return None
-    changed = {relative_name(top / path, root) for path in paths}
     # A file that differed from the commit then is compared with what it was, not with the commit.
     for name, digest in before.changes.items():
         if file_hash(root / name) == digest:
@@ -55,6 +46,34 @@ def tracked_changes(before: GitState, root: Path) -> set[str] | None:
         else:
             changed.add(name)
     return changed
+
+
+def changes_between(one: GitState, other: GitState, root: Path) -> set[str] | None:
+    """The tracked files that may have differed between two runs. None if git cannot tell."""
+    uncommitted = {name for name, _ in one.changes.items() ^ other.changes.items()}
+    if one.commit == other.commit:
+        return uncommitted
+    committed = _differing(root, one.commit, other.commit)
+    if committed is None:
+        return None
+    return committed | uncommitted
+
+
+def _differing(root: Path, *commits: str | None) -> set[str] | None:
+    """The files that differ between two commits, or between one and the working tree."""
+    top = _top_folder(root)
+    # A stored run may come from anywhere, so only a hash is passed on to git. Without one,
+    # as before the first commit, any file may differ.
+    hashes = [commit for commit in commits if commit and re.fullmatch("[0-9a-f]+", commit)]
+    if top is None:
+        return None
+    if len(hashes) == len(commits):
+        paths = _git(top, "diff", "--name-only", "--no-renames", "-z", *hashes, "--")
+    else:
+        paths = _git(top, "ls-files", "-z")
+    if paths is None:
+        return None
+    return {relative_name(top / path, root) for path in paths}
 
 
 def relative_name(path: Path, root: Path) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -106,6 +107,13 @@ def has_header(path: Path) -> bool:
         return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
+def by_id(records: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    found: dict[str, list[CaseResult]] = {}
+    for record in records:
+        found.setdefault(record.id, []).append(record)
+    return found
+
+
 def read_journal(path: Path) -> Run:
     """The run so far, not yet concluded. A damaged line costs only its own result."""
     decode = msgspec.json.Decoder(Line).decode
@@ -113,15 +121,17 @@ def read_journal(path: Path) -> Run:
     try:
         with path.open("rb") as file:
             run = decode_run(file.readline(), path)
-            evals = {result.key: result for result in run.evals}
-            latest: dict[str, dict[str, CaseResult]] = {key: {} for key in evals}
+            latest: dict[str, dict[str, CaseResult]] = {result.key: {} for result in run.evals}
+            unfinished = {result.key: by_id(result.unfinished) for result in run.evals}
             for text in file:
                 try:
                     line = decode(text)
-                    if line.case:
-                        latest[line.case.eval][line.case.id] = line.case
-                    if line.unfinished:
-                        evals[line.unfinished.eval].unfinished.append(line.unfinished)
+                    if case := line.case:
+                        latest[case.eval][case.id] = case
+                        if case.was_run:
+                            unfinished[case.eval].pop(case.id, None)
+                    if record := line.unfinished:
+                        unfinished[record.eval].setdefault(record.id, []).append(record)
                     if line.inputs:
                         run.add_inputs(line.inputs)
                 except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
@@ -129,8 +139,9 @@ def read_journal(path: Path) -> Run:
                         damaged += 1
     except OSError as error:
         raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
-    for key, result in evals.items():
-        result.cases = list(latest[key].values())
+    for result in run.evals:
+        result.cases = list(latest[result.key].values())
+        result.unfinished = [one for case in unfinished[result.key].values() for one in case]
     if is_in_progress(path):
         run.problems.append("The run is still in progress.")
     else:

@@ -91,6 +91,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     retyped: bool = False
     # None if the stored output and trace are all that a scorer could see.
     original: Original | None = None
+    # A rescore refused the stored output, as it could score otherwise than the real one.
+    unscorable: bool = False
     retries: int = 0
     # Taken from an earlier run by --eval-resume or --eval-rescore, with no call of the target.
     reused: bool = False
@@ -294,8 +296,6 @@ class EvalResult(Struct, kw_only=True, omit_defaults=True):
     unfinished: list[CaseResult] = field(default_factory=list, name="spare")
     # Only older runs have this count of the cases in `unfinished`.
     unreached: int = 0
-    # It holds outputs from before and after the changes in `Run.resumed_despite`.
-    mixed: bool = False
 
     @classmethod
     def empty(

@@ -269,6 +269,7 @@ def test_asking_to_resume_is_no_change_of_code(before, after):
     [
         ("MAX_TOKENS", "100", "200", True),
         ("DB_PASSWORD", "abc", "a-much-longer-password-1", False),
+        ("CARD_PIN", "1234", "4321", False),
         ("SLACK_WEBHOOK_URL", "https://example.com/a1b2c3", "https://example.com/d4e5f6", False),
         ("DATABASE_URL", "postgres://app:abc@one/db", "postgres://app:x9-long-pw@one/db", False),
         ("DATABASE_URL", "postgres://app:abc@one/db", "postgres://app:abc@two/db", True),
@@ -306,7 +307,9 @@ def test_a_file_that_an_earlier_run_in_the_process_read_and_kept(sandbox):
     assert "changed since: prompt.txt." in sandbox.run("--eval-resume").text
 
 
-@pytest.mark.parametrize("target", ["functools.partial(ask, size=model)", "Bot(model)"])
+@pytest.mark.parametrize(
+    "target", ["functools.partial(ask, size=model)", "Bot(model)", "Bot(model).__call__"]
+)
 def test_one_script_that_makes_a_target_for_each_model(sandbox, target):
     script = f"""
         import functools
@@ -320,3 +323,136 @@ def test_one_script_that_makes_a_target_for_each_model(sandbox, target):
     """
     sandbox.evals(script, "script.py")
     assert "the arguments or the model of A's target" in sandbox.python("script.py").text
+
+
+def commit_all(project):
+    project.git("init", "-q")
+    project.git("add", ".")
+    project.git("commit", "-qm", "Commit")
+
+
+def run_shard(project, number, *flags):
+    project.write("go", "")
+    project.run(f"--eval-shard={number}/2", f"--eval-json={number}.json", *flags)
+
+
+def merge(project, *flags):
+    return project.python("-m", "pytest_evals", "merge", "1.json", "2.json", "-o", "m.json", *flags)
+
+
+def test_merge_compares_the_commits_of_shards(project):
+    project.write(".gitignore", "*.json\n*.log\ngo\n__pycache__")
+    commit_all(project)
+    run_shard(project, 1)
+    project.write("README.md", "More words.")
+    commit_all(project)
+    run_shard(project, 2)
+    assert merge(project).code == 0
+    project.write("unread.cfg", "Read by a server.")
+    commit_all(project)
+    run_shard(project, 2)
+    assert "different versions of unread.cfg." in merge(project).text
+    (project.path / ".git").rename(project.path / ".away")
+    assert "git cannot compare" in merge(project).text
+
+
+def test_merge_compares_an_untracked_dataset(sandbox):
+    sandbox.evals("class A(Base):\n    class Meta: dataset = 'rows.csv'")
+    for number in (1, 2):
+        rows = "".join(f"{n},{n},{number}\n" for n in range(8))
+        sandbox.write("rows.csv", f"id,input,answer\n{rows}")
+        run_shard(sandbox, number)
+    assert "different versions of rows.csv." in merge(sandbox).text
+
+
+def test_a_rescore_does_not_let_two_models_be_merged(project):
+    for number in (1, 2):
+        project.env["OPENAI_MODEL"] = f"model-{number}"
+        run_shard(project, number, f"--eval-name=shard{number}")
+    for number in (1, 2):
+        run_shard(project, number, f"--eval-rescore=shard{number}")
+    code, text = merge(project)
+    assert (code, "not rescores of one run" in text) == (4, True)
+
+
+def test_a_forced_run_is_refused_as_a_baseline(project):
+    project.run()
+    project.write("go", "")
+    project.write("tools.py", "# Be thorough.")
+    project.run("--eval-force-resume", "--eval-name=forced")
+    project.take_calls()
+    code, text = project.run("--eval-baseline=forced")
+    assert (code, "cannot be a baseline" in text, project.take_calls()) == (4, True, [])
+    for number in (1, 2):
+        run_shard(project, number)
+    code, text = merge(project, "--baseline=forced")
+    assert (code, "cannot be a baseline" in text) == (4, True)
+
+
+@pytest.mark.parametrize("where", [".env", "../.env"])
+def test_a_dotenv_file_counts_if_it_is_new_or_outside_the_root(project, run, where):
+    project.evals(f"    if Path({where!r}).exists(): open({where!r}).close()" + EVALS)
+    run()
+    project.write(where, "MODEL=small")
+    assert f"changed since: {where}." in run(resume=True)
+    run()
+    project.write(where, "MODEL=large")
+    assert f"changed since: {where}." in run(resume=True)
+
+
+def test_what_is_no_assignment_in_a_dotenv_file_counts_but_for_comments():
+    assert dotenv_hash("model: small") != dotenv_hash("model: large")
+    assert dotenv_hash("A=1") == dotenv_hash("# Why.\nA=1\n")
+
+
+@pytest.mark.parametrize("keyword", ["resume", "shard"])
+def test_a_users_own_keyword_is_code(keyword):
+    one, other = (without_resume_keywords(f"f({keyword}={value!r})") for value in "ab")
+    assert one != other
+
+
+DATABASE = """
+    import sqlite3
+    connect = %s(lambda: sqlite3.connect("app.db", isolation_level=None))
+    def target(n):
+        connect().execute("select * from sqlite_master")
+        if Path("writes").exists():
+            connect().execute(f"create table t{time.time_ns()} (x)")
+        return echo(n) // n
+    class A(Base):
+        class Meta: target = target
+"""
+
+
+@pytest.mark.parametrize(("keep", "flags"), [("", "-n0"), ("", "-n2"), ("cache", "-n0")])
+def test_a_tracked_database_counts_unless_the_run_changed_it(sandbox, keep, flags):
+    sandbox.evals("    from functools import cache" + DATABASE % keep)
+    sandbox.write("app.db", "")
+    commit_all(sandbox)
+    sandbox.run(flags, "--eval-name=reader")
+    sandbox.write("writes", "")
+    sandbox.run(flags)
+    sandbox.take_calls()
+    sandbox.run("--eval-resume")
+    assert sandbox.take_calls() == ["0"]
+    assert "changed since: app.db." in sandbox.run("--eval-resume-from=reader").text
+
+
+def test_a_scripts_log_and_reports_do_not_count(sandbox):
+    script = """
+        import logging
+        logging.basicConfig(filename="app.log")
+        logging.warning(os.getpid())
+        class A(Base):
+            class Meta: target = lambda n: echo(n) // n
+        report = A.evaluate(resume=len(sys.argv) > 1)
+        Path("one.txt").write_text(report.run.uuid)
+        with open("two.txt", "w") as file:
+            file.write(report.run.uuid)
+    """
+    sandbox.evals(script, "script.py")
+    sandbox.python("script.py")
+    sandbox.python("script.py")
+    sandbox.take_calls()
+    sandbox.python("script.py", "resume")
+    assert sandbox.take_calls() == ["0"]

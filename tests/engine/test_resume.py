@@ -376,3 +376,24 @@ def test_durations_are_read_once_for_all_evals(sandbox):
     sandbox.write("conftest.py", hook)
     assert sandbox.run().code == 0
     assert Path(sandbox.path, "reads").read_text() == "x"
+
+
+@pytest.mark.parametrize("repeats", ["--eval-repeats=1", "--eval-repeats=2"])
+def test_an_output_that_a_rescore_refused_is_not_work_left(sandbox, repeats):
+    code = "import decimal\nclass A(Base):\n    class Meta: target = decimal.Decimal"
+    sandbox.evals(code)
+    sandbox.run(repeats)
+    sandbox.evals(f"{code}  # Changed, so that the target cannot be called in its place.")
+    assert sandbox.run("--eval-rescore=latest", repeats).code == 1
+    assert "Nothing to resume" in sandbox.run("--eval-resume", repeats).text
+
+
+def test_a_journal_is_read_without_the_early_outputs_of_finished_cases(sandbox):
+    sandbox.evals("""
+        class A(Base):
+            class Meta: scorers = {"judge": lambda output, expected: output < 3 or os._exit(9)}
+    """)
+    sandbox.run()
+    (result,) = sandbox.store.load("latest").evals
+    assert [case.id for case in result.cases] == ["0", "1", "2"]
+    assert [record.id for record in result.unfinished] == ["3"]
