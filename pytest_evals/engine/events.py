@@ -80,6 +80,12 @@ class InputsSeen(Struct, tag=True):
     inputs: Inputs
 
 
+class ModuleClash(Struct, tag=True):
+    """Two modules turned out to share a name, which fails the run."""
+
+    text: str
+
+
 Event: TypeAlias = (
     CaseStarted
     | OutputReady
@@ -89,6 +95,7 @@ Event: TypeAlias = (
     | Stopped
     | KeptApart
     | InputsSeen
+    | ModuleClash
 )
 # A listener may be called from any thread.
 Listener: TypeAlias = Callable[[Event], None]

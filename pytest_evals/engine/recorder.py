@@ -18,6 +18,7 @@ from pytest_evals.engine.events import (
     CaseStarted,
     Event,
     InputsSeen,
+    ModuleClash,
     OutputReady,
     Stopped,
     TrialFinished,
@@ -144,6 +145,10 @@ class RunRecorder:
         if isinstance(event, InputsSeen):
             self.run.add_inputs(event.inputs)
             return Line(inputs=event.inputs)
+        if isinstance(event, ModuleClash):
+            self.run.has_module_clash = True
+            self.note_problem(event.text)
+            return Line(module_clash=event.text)
         if isinstance(event, Stopped) and event.problem:
             self.note_problem(event.problem)
         return None

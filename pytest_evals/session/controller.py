@@ -22,7 +22,6 @@ from pytest_evals.session.messages import (
     AskEarlierWork,
     Assignment,
     Manifest,
-    ModuleClash,
     Note,
     Notice,
 )
@@ -153,9 +152,6 @@ class Controller:
     def notify(self, notice: Notice) -> None:
         if isinstance(notice, Note):
             self.notes[notice.text] = None
-        elif isinstance(notice, ModuleClash):
-            self.recorder.run.has_module_clash = True
-            self.recorder.note_problem(notice.text)
         else:
             self.recorder.watch(notice)
             if self.on_result and isinstance(notice, CaseFinished):
@@ -261,9 +257,7 @@ class Controller:
             return False
         self._is_over = True
         recorder = self.recorder
-        # A target may import its modules only when it is called.
-        for _, message in self._collection.clashes.find():
-            self.notify(ModuleClash(message))
+        self._collection.clashes.check()
         recorder.close()
         self.on_end()
         for results in recorder.results.values():

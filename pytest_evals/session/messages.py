@@ -46,12 +46,6 @@ class Note(Struct, tag=True):
     text: str
 
 
-class ModuleClash(Struct, tag=True):
-    """Two modules turned out to share a name, which fails the run."""
-
-    text: str
-
-
 class Assignment(Struct):
     """A process's part in the run."""
 
@@ -85,7 +79,7 @@ class WorkerCrashed(Struct, tag=True):
     """Its cases are being dealt out again, so what was known of them is out of date."""
 
 
-Notice: TypeAlias = Event | Note | ModuleClash
+Notice: TypeAlias = Event | Note
 ToController: TypeAlias = Notice | Manifest | AskAssignment | AskEarlierWork | AskToRun
 ToWorker: TypeAlias = Stopped | Reply | WorkerCrashed
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_evals.engine.events import Listener, ModuleClash
 from pytest_evals.session.nodes import EvalClass, EvalFile, is_eval_file
 from pytest_evals.store.git import relative_name
 
@@ -32,6 +33,8 @@ class ModuleClashes:
     may import, and whose name leads to another file on its own path.
     """
 
+    listener: Listener
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         # For each folder on the import path, the files and folders whose collection put it there.
@@ -41,6 +44,7 @@ class ModuleClashes:
         self._collected: set[Path] = set()
         # The message for each eval file whose clash has been found, until it is reported.
         self._clashes: dict[Path, str] = {}
+        self._modules_checked = 0
         self._names_in = cache(_names_in)
 
     def pytest_plugin_registered(self, plugin_name: str) -> None:
@@ -90,12 +94,24 @@ class ModuleClashes:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
-        for collector, message in self.find():
+        for collector, message in self._find():
             report = pytest.CollectReport(collector.nodeid, "failed", message, [])
             collector.ihook.pytest_collectreport(report=report)
 
-    def find(self) -> Iterator[tuple[pytest.Collector, str]]:
+    def pytest_runtest_logfinish(self) -> None:
+        # A target may import its modules only when it is called. The end of the run would be too
+        # late to look, as a run that was killed could then be resumed.
+        if len(sys.modules) != self._modules_checked:
+            self.check()
+
+    def check(self) -> None:
+        """Tell the listener of each clash that has arisen since collection."""
+        for _, message in self._find():
+            self.listener(ModuleClash(message))
+
+    def _find(self) -> Iterator[tuple[pytest.Collector, str]]:
         """Each eval file that has a clash, and the message. Each is reported once."""
+        self._modules_checked = len(sys.modules)
         modules = _project_modules()
         on_path = [Path(os.path.abspath(entry)) for entry in sys.path]
         above = {folder for file in self._eval_files for folder in self._folders_above(file)}

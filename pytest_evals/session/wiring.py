@@ -60,6 +60,7 @@ class Wiring:
     def _install_worker(self) -> None:
         link = ControllerLink(self._config, self._collection)
         self._config.pluginmanager.register(link, "evals-link")
+        self._collection.clashes.listener = link.notify
         link.item_runner = self._install_item_runner(link)
         variables = self._config.workerinput[VARIABLES]  # type: ignore[attr-defined]
         self._watcher.report_to(
@@ -72,6 +73,7 @@ class Wiring:
         recorder = RunRecorder(flags.settings, secrets, self._watcher)
         controller = Controller(config, flags, outputs, secrets, self._collection, recorder)
         register(controller, "evals-controller")
+        self._collection.clashes.listener = controller.notify
         register(Terminal(config, controller), "evals-terminal")
         # A run is spared the imports of xdist's schedulers and of XML unless it needs them.
         if _is_distributed(config):

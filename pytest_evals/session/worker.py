@@ -21,7 +21,6 @@ from pytest_evals.session.messages import (
     AskEarlierWork,
     AskToRun,
     Assignment,
-    ModuleClash,
     Reply,
     ToController,
     ToWorker,
@@ -83,9 +82,7 @@ class ControllerLink:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        # A target may import its modules only when it is called.
-        for _, message in self._collection.clashes.find():
-            self.notify(ModuleClash(message))
+        self._collection.clashes.check()
 
     def notify(self, notice: ToController) -> None:
         try:

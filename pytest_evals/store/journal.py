@@ -36,6 +36,8 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     # See `EvalResult.unfinished`.
     unfinished: CaseResult | None = msgspec.field(default=None, name="spare")
     inputs: Inputs | None = None
+    # The message about two modules that share a name.
+    module_clash: str | None = None
 
 
 class Journal:
@@ -134,6 +136,9 @@ def read_journal(path: Path) -> Run:
                         unfinished[record.eval].setdefault(record.id, []).append(record)
                     if line.inputs:
                         run.add_inputs(line.inputs)
+                    if line.module_clash:
+                        run.has_module_clash = True
+                        run.problems.append(line.module_clash)
                 except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
                     if text.strip():
                         damaged += 1

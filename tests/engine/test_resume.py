@@ -330,7 +330,8 @@ def test_a_run_with_no_record_of_what_it_read_needs_force(flaky):
     assert [call for call in flaky.take_calls() if call.isdigit()] == ["1"]
 
 
-def test_a_run_with_a_module_clash_is_never_reused(sandbox, workers):
+@pytest.mark.parametrize(("flags", "is_killed"), [("-n0", False), ("-n2", False), ("-n0", True)])
+def test_a_run_with_a_module_clash_is_never_reused(sandbox, flags, is_killed):
     for folder in "ab":
         sandbox.write(f"{folder}/src/agent.py", "run = int")
         code = f"""
@@ -340,7 +341,9 @@ def test_a_run_with_a_module_clash_is_never_reused(sandbox, workers):
                 def predict(self, case): import agent; return agent.run(case.input)
         """
         sandbox.evals(code, f"{folder}/evals/evals.py")
-    assert "two modules are named" in sandbox.run(*workers).text
+    if is_killed:
+        sandbox.write("test_last.py", "def test_kills(): import os; os._exit(9)")
+    assert ("two modules are named" in sandbox.run(flags).text) != is_killed
     for flag in ("--eval-resume", "--eval-force-resume", "--eval-rescore=latest"):
         code, text = sandbox.run(flag)
         assert (code, "may come from the wrong code" in text) == (4, True)
