@@ -383,7 +383,7 @@ def test_durations_are_read_once_for_all_evals(sandbox):
 
 @pytest.mark.parametrize("repeats", ["--eval-repeats=1", "--eval-repeats=2"])
 def test_an_output_that_a_rescore_refused_is_not_work_left(sandbox, repeats):
-    code = "import decimal\nclass A(Base):\n    class Meta: target = decimal.Decimal"
+    code = "import decimal\nclass A(Base):\n    class Meta: target = lambda n: decimal.Decimal(n)"
     sandbox.evals(code)
     sandbox.run(repeats)
     sandbox.evals(f"{code}  # Changed, so that the target cannot be called in its place.")
