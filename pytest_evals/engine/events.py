@@ -62,7 +62,7 @@ class Stopped(Struct, tag=True, frozen=True):
     """
 
     what: Literal["running ahead", "new trials", "everything"]
-    #: The key of the one eval that starts no new trials. None stands for all.
+    #: The key of the one eval that the order is for. None stands for all.
     eval: str | None = None
     #: What went wrong, if the run is to fail for it.
     problem: str | None = None

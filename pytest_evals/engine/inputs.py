@@ -1,6 +1,5 @@
 """Watching which of the project's files a run reads."""
 
-import inspect
 import logging
 import os
 import re
@@ -19,6 +18,7 @@ from pytest_evals.engine.environment import (
     variables_named_in,
 )
 from pytest_evals.engine.main_program import source_without_a_file, without_resume_keywords
+from pytest_evals.engine.project_files import STANDARD_LIBRARY, is_library, project_file_of
 from pytest_evals.engine.settings import RunSettings
 from pytest_evals.store.git import relative_name
 from pytest_evals.store.hashes import file_hash, short_hash
@@ -26,8 +26,6 @@ from pytest_evals.store.records import NO_FILE, FileState, Inputs, Run
 
 # A larger file is data, and is not searched for the names of variables.
 _LARGEST_TEXT = 500_000
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_THIS_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # What these modules open is the run's own bookkeeping, such as a baseline or pytest's cache.
 _BOOKKEEPERS = (
     *("pytest_evals.store.", "pytest_evals.session.", "pytest_evals.engine."),
@@ -110,8 +108,7 @@ class InputWatcher:
                 if isinstance(handler, logging.FileHandler):
                     self.note(handler.baseFilename, is_write=True)
         sources = [Path(path) for path in self._loaded_before]
-        script = _file_of(sys.modules.get("__main__"))
-        if script and not _is_library(script):
+        if script := project_file_of(sys.modules.get("__main__")):
             sources.append(Path(script))
             source = without_resume_keywords(_text_of(Path(script)))
             self._report(relative_name(_real(script), self._root), self._state_of_text(source))
@@ -201,7 +198,7 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
     with suppress(OSError, ValueError):
         match event, arguments:
             case "exec", (CodeType() as code,):
-                if not _is_library(code.co_filename) and os.path.isfile(code.co_filename):
+                if not is_library(code.co_filename) and os.path.isfile(code.co_filename):
                     _note(os.path.abspath(code.co_filename), is_write=False)
             case "open", (path, _, int(flags)):
                 _note_access(path, is_write=bool(flags & (os.O_WRONLY | os.O_RDWR)))
@@ -216,7 +213,7 @@ def _note_access(path: object, *, is_write: bool) -> None:
     if not isinstance(path, str | bytes | os.PathLike):
         return  # It is a file descriptor.
     file = os.path.abspath(os.fsdecode(path))
-    if _is_library(file):
+    if is_library(file):
         return
     if found := _PYTEST_BYTECODE.fullmatch(file):
         # In older versions of pytest, this code runs under its old path if the project has moved.
@@ -242,27 +239,14 @@ def _caller() -> str:
 
 
 def _is_standard_library(path: str) -> bool:
-    return path.startswith(("<frozen", _STANDARD_LIBRARY)) and "site-packages" not in path
-
-
-def _is_library(path: str) -> bool:
-    is_installed = "site-packages" in path or "dist-packages" in path
-    return is_installed or path.startswith((_STANDARD_LIBRARY, _THIS_PACKAGE))
+    return path.startswith(("<frozen", STANDARD_LIBRARY)) and "site-packages" not in path
 
 
 def _loaded_files() -> Iterator[str]:
     for module in sys.modules.copy().values():
-        file = _file_of(module)
-        if file and not _is_library(file) and module is not sys.modules.get("__main__"):
-            yield os.path.abspath(file)
-
-
-def _file_of(module: object) -> str | None:
-    # Reading the attribute in the usual way would wake a module that loads lazily.
-    file = inspect.getattr_static(module, "__file__", None)
-    if isinstance(file, str) and not file.startswith("<"):
-        return file
-    return None
+        file = project_file_of(module)
+        if file and module is not sys.modules.get("__main__"):
+            yield file
 
 
 def _real(path: str) -> Path:

@@ -8,4 +8,7 @@ def may_overlap(first: Plan, second: Plan, *, across_targets: bool) -> bool:
     for plan in (first, second):
         if plan.options.exclusive or plan.concurrency == 1:
             return False
+    # A call that blocks the loop, within its own eval's time limit, would use up a shorter one.
+    if first.options.timeout != second.options.timeout:
+        return False
     return across_targets or first.has_same_target(second)

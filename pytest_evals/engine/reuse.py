@@ -33,18 +33,20 @@ class EarlierWork(Struct):
     unreported: dict[str, CaseResult] = {}
     #: The cases that were in flight then. Running each alone shows which one caused the crash.
     suspects: list[str] = []
+    #: The error of each case that is known to have caused a crash, and so is not run again.
+    crashed: dict[str, str] = {}
 
 
 def make_job(setup: EvalSetup, case: PlannedCase, earlier: EarlierWork) -> CaseJob:
     """A job with the trials that are still to do. If there are none, it has its result already."""
     job = CaseJob(setup, case)
     job.expected_seconds = earlier.durations.get(case.id)
-    if unreported := earlier.unreported.get(case.id):
-        # The result of a case that killed its worker lacks the input and the reference.
-        job.finish(replace(job.as_result(unreported), trials=unreported.trials))
+    if case.id in earlier.unreported:
+        job.result = earlier.unreported[case.id]
         return job
     numbers = range(setup.plan.options.repeats)
-    if case.id not in earlier.resumed and earlier.outputs is None:
+    crash = earlier.crashed.get(case.id)
+    if case.id not in earlier.resumed and earlier.outputs is None and not crash:
         job.todo = [(number, None) for number in numbers]
         return job
     records = earlier.resumed.get(case.id, ())
@@ -57,9 +59,19 @@ def make_job(setup: EvalSetup, case: PlannedCase, earlier: EarlierWork) -> CaseJ
         outputs = _by_trial(record for record in records if _has_same_input(job, record))
         for number in numbers:
             _rescore(job, number, outputs, resumed.get(number))
+    while crash and job.todo:
+        number, stored = job.todo.pop()
+        job.trials.append(_crashed_trial(number, stored or resumed.get(number), crash))
     if not job.todo:
         job.finish(job.combine_trials())
     return job
+
+
+def _crashed_trial(number: int, stored: Trial | None, error: str) -> Trial:
+    """If the trial had an output, it keeps that, and a resume only has to score it."""
+    if stored and stored.errored_in in (None, "scorer"):
+        return replace(stored, status="errored", errored_in="scorer", error=error)
+    return without_output("errored", trial=number, error=error, errored_in="target")
 
 
 def _by_trial(records: Iterable[CaseResult]) -> dict[int, Trial]:

@@ -14,6 +14,7 @@ from pytest_evals.engine.jobs import CaseJob, EvalSetup
 from pytest_evals.engine.limits import Limits, Pacer, Share
 from pytest_evals.engine.stopping import FailFast, Outage, StopPolicy, StopState
 from pytest_evals.engine.trial import TrialRun
+from pytest_evals.store.records import CaseResult
 from pytest_evals.values.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ class Runner:
     def __init__(self, listener: Listener, secrets: Secrets) -> None:
         self.share = Share()
         self.stops = StopState()
-        self._fail_fast_evals: set[str] = set()
-        self.policies: list[StopPolicy] = [FailFast(self._fail_fast_evals), Outage()]
+        self._fail_fast = FailFast()
+        self.policies: list[StopPolicy] = [self._fail_fast, Outage(self.stops)]
         self._listener = listener
         self._secrets = secrets
         self._scheduler: Scheduler | None = None
@@ -69,18 +70,23 @@ class Runner:
         one_at_a_time: bool = False,
         loop: "AbstractEventLoop | None" = None,
         item_timeout: float | None = None,
+        may_overrule: bool = False,
     ) -> EvalSetup:
         """Decide how an eval runs.
 
         `item_timeout` is a limit on each case that the client keeps by itself, with an alarm, if
         the case runs on its thread. Otherwise the engine takes it over.
+
+        With `may_overrule`, the client may yet skip a case that has run ahead. An error then only
+        keeps a `fail_fast` eval from running further ahead, until the client stops it.
         """
         options = plan.options
         if options.fail_fast:
-            self._fail_fast_evals.add(plan.key)
+            order = Stopped("running ahead" if may_overrule else "new trials", eval=plan.key)
+            self._fail_fast.orders[plan.key] = order
         is_concurrent = plan.concurrency > 1 and not one_at_a_time
         concurrency = self.share.concurrency(plan.concurrency) if is_concurrent else 1
-        needs_loop = is_concurrent or plan.is_async or options.timeout or loop
+        needs_loop = bool(is_concurrent or plan.is_async or options.timeout or loop)
         timeout = options.timeout
         # One alarm cannot time several trials, nor leave out the wait for a rate limit.
         if item_timeout and (needs_loop or options.repeats > 1 or options.rate_limit):
@@ -138,6 +144,19 @@ class Runner:
         if self._scheduler:
             self._scheduler.wait_for_stopped()
 
+    def overrule(self, job: CaseJob, result: CaseResult) -> None:
+        """Give a job a result that comes from the client, whatever its trials do."""
+        if self._scheduler:
+            self._scheduler.overrule(job, result)
+        else:
+            job.finish(result)
+
+    def give_order(self, order: Stopped) -> None:
+        """Obey an order that arose in this process, and have the others obey it too."""
+        if order not in self.stops.orders:
+            self.stop(order)
+            self._listener(order)
+
     def stop(self, order: Stopped) -> None:
         """Obey an order, from any thread. It is not published: its giver does that."""
         self.stops.add(order)
@@ -151,10 +170,8 @@ class Runner:
     def publish(self, event: Event) -> None:
         self._listener(event)
         for policy in self.policies:
-            order = policy.watch(event)
-            if order is not None and order not in self.stops.orders:
-                self.stop(order)
-                self._listener(order)
+            if order := policy.watch(event):
+                self.give_order(order)
 
     def _scheduler_for(self, job: CaseJob) -> "Scheduler":
         if self._scheduler is None:

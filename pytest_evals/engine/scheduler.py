@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ from pytest_evals.engine.limits import Limits, Pacer
 from pytest_evals.engine.loop_caller import LoopCaller
 from pytest_evals.engine.slots import Slots
 from pytest_evals.engine.stopping import StopState
-from pytest_evals.engine.threads import DaemonPool, kept_running, leave_threads_behind, shared_loop
+from pytest_evals.engine.threads import BorrowedLoop, DaemonPool, leave_threads_behind, shared_loop
 from pytest_evals.engine.throttle import Throttle
 from pytest_evals.engine.trial import TrialRun
 from pytest_evals.store.records import CaseResult
@@ -57,7 +57,8 @@ class Scheduler:
             whatever it gives later is ignored.
         _changed: Guards all of these, and wakes the runner's thread.
         _slots: Decides when the next trial may start.
-        _given_loop: The loop of a fixture or of `aevaluate()`'s caller, if trials run on one.
+        _borrowed: The loop of a fixture or of `aevaluate()`'s caller, if trials run on one. It is
+            kept running between waits for as long as there is work, since time limits run on too.
         _fatal: An exception that ends the run, such as `pytest.exit`, for the waiting thread.
     """
 
@@ -77,7 +78,8 @@ class Scheduler:
         self._attach(setup.loop)
 
     def _attach(self, given_loop: asyncio.AbstractEventLoop | None) -> None:
-        self._given_loop = given_loop
+        """Run on this loop from now on. Jobs that overlap share a loop, so none is in flight."""
+        self._borrowed = BorrowedLoop(given_loop) if given_loop else None
         self._loop = given_loop or shared_loop.get()
         self._slots = Slots(self._pacer, self._fill_slots)
 
@@ -88,13 +90,13 @@ class Scheduler:
         with self._changed:
             self._adapt_to(jobs[0].setup)
             self._queue.extend(jobs)
-        if self._given_loop is None and "anyio.to_thread" in sys.modules:
+        if self._borrowed is None and "anyio.to_thread" in sys.modules:
             threads = max(job.setup.limits.concurrency for job in jobs)
             asyncio.run_coroutine_threadsafe(_allow_anyio_threads(threads), self._loop)
         self._call_on_loop(self._fill_slots)
 
     def _adapt_to(self, setup: EvalSetup) -> None:
-        if setup.loop is not self._given_loop:
+        if setup.loop is not (self._borrowed and self._borrowed.loop):
             self._attach(setup.loop)
         elif not (self._in_flight or setup.plan.has_same_target(self._plan)):
             # What one target's provider would bear says nothing about another's.
@@ -116,12 +118,17 @@ class Scheduler:
             self._awaited = None
 
     def wait_for_all(self) -> None:
-        self._wait(lambda: not (self._in_flight or self._next_job()))
+        self._wait(self._is_idle)
 
     def wait_for_stopped(self) -> None:
         """Wait for the trials that are in flight although nobody is going to wait for them."""
         if not self._fatal and any(map(self._is_unwanted, self._in_flight.copy())):
             self._wait(lambda: not any(map(self._is_unwanted, self._in_flight)))
+        self._hand_back_if_idle()
+
+    def overrule(self, job: CaseJob, result: CaseResult) -> None:
+        with self._changed:
+            job.finish(result)
 
     def notice_stop(self) -> None:
         with self._changed:
@@ -137,16 +144,25 @@ class Scheduler:
         self, is_over: Callable[[], bool], on_result: Callable[[], None] | None = None
     ) -> None:
         self._reports_results = on_result is not None
-        with ExitStack() as stack:
-            loop = self._given_loop
-            if loop and not (loop.is_running() or loop.is_closed()):
-                stack.enter_context(kept_running(loop))
+        try:
             while not self._wait_once(is_over):
                 if on_result:
                     on_result()
+        finally:
+            self._hand_back_if_idle()
+
+    def _is_idle(self) -> bool:
+        with self._changed:
+            return not (self._in_flight or self._next_job())
+
+    def _hand_back_if_idle(self) -> None:
+        if self._borrowed and (self._fatal or self._is_idle()):
+            self._borrowed.hand_back()
 
     def _wait_once(self, is_over: Callable[[], bool]) -> bool:
         """Sleep until something changes, and return whether the wait is over."""
+        if self._borrowed:
+            self._borrowed.keep_running()
         with self._changed:
             if not (self._fatal or self._has_new_result or is_over()):
                 self._changed.wait(_POLL_SECONDS)
@@ -167,7 +183,7 @@ class Scheduler:
                 self._give_up_on(trial)
             elif flight.give_up_at is None and self._is_unwanted(trial):
                 flight.give_up_at = now + (trial.job.setup.timeout or _PATIENCE_SECONDS)
-        if self._given_loop is None and self._is_loop_blocked(now):
+        if self._borrowed is None and self._is_loop_blocked(now):
             self._move_to_new_loop()
 
     def _is_unwanted(self, trial: TrialRun) -> bool:
@@ -223,9 +239,12 @@ class Scheduler:
     def _next_job(self) -> CaseJob | None:
         if self._awaited and self._may_start(self._awaited):
             return self._awaited
-        while self._queue and not self._may_start(self._queue[0]):
+        while self._queue:
+            job = self._queue[0]
+            if self._may_start(job) and self._stops.may_run_ahead(job.plan.key):
+                return job
             self._queue.popleft()
-        return self._queue[0] if self._queue and self._stops.may_run_ahead else None
+        return None
 
     def _fill_slots(self) -> None:
         with self._changed:

@@ -34,35 +34,36 @@ class StopState:
 
     def __init__(self) -> None:
         self.orders: set[Stopped] = set()
-        self.may_run_ahead = True
         self.has_given_up = False
-        # The keys of the evals that start no new trials. None among them stands for all.
-        self._stopped_evals: set[str | None] = set()
+        # Both hold the keys of evals. None among them stands for all.
+        self._not_run_ahead: set[str | None] = set()
+        self._stopped: set[str | None] = set()
 
     def add(self, order: Stopped) -> None:
         self.orders.add(order)
         if order.what == "running ahead":
-            self.may_run_ahead = False
+            self._not_run_ahead.add(order.eval)
         else:
-            self._stopped_evals.add(order.eval)
+            self._stopped.add(order.eval)
         if order.what == "everything":
             self.has_given_up = True
 
+    def may_run_ahead(self, key: str) -> bool:
+        return self._not_run_ahead.isdisjoint((key, None))
+
     def is_stopped(self, key: str) -> bool:
-        return key in self._stopped_evals or None in self._stopped_evals
+        return key in self._stopped or None in self._stopped
 
 
 class FailFast:
-    """`Meta.fail_fast`: an errored case stops its own eval. `evals` holds their keys."""
+    """`Meta.fail_fast`: an errored case stops its own eval. `orders` holds each one's, by key."""
 
-    def __init__(self, evals: Container[str]) -> None:
-        self._evals = evals
+    def __init__(self) -> None:
+        self.orders: dict[str, Stopped] = {}
 
     def watch(self, event: Event) -> Stopped | None:
-        if isinstance(event, CaseFinished):
-            result = event.result
-            if result.status == "errored" and result.eval in self._evals:
-                return Stopped("new trials", eval=result.eval)
+        if isinstance(event, CaseFinished) and event.result.status == "errored":
+            return self.orders.get(event.result.eval)
         return None
 
 
@@ -92,12 +93,18 @@ class Outage:
 
     Targets and judges are watched apart, as one may be down while the other works. An output shows
     that a target got through, and a verdict shows that the judges did.
+
+    An outage is an unbroken series of refusals. A pause breaks the series, unless it is the wait
+    for a retry: either a slow call was being served in that time, or nothing was called.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stops: StopState) -> None:
+        self._stops = stops
         # Both are by stage, and count from the last call that got through.
         self._key_refusals: Counter[Stage] = Counter()
         self._failing_since: dict[Stage, float] = {}
+        # By stage, when the last retry that is waiting will have begun.
+        self._retrying_until: dict[Stage, float] = {}
         # For each case in flight, when its latest call began or its next one will.
         self._calling_since: dict[tuple[str, str], float] = {}
 
@@ -131,9 +138,14 @@ class Outage:
                 return None
             return f"a {stage}'s key or quota was refused {_MOST_KEY_REFUSALS} times in a row"
         self._calling_since[refusal.eval, refusal.id] = now + refusal.wait
+        retrying_until = self._retrying_until.get(stage, now)
+        self._retrying_until[stage] = max(retrying_until, now + refusal.wait)
+        if now - retrying_until > _REFUSAL_SECONDS:
+            self._failing_since[stage] = now
         if now - self._failing_since.setdefault(stage, now) < _OUTAGE_SECONDS:
             return None
         # A slow agent may be served for many minutes before it has an output to show for it.
-        if now - min(self._calling_since.copy().values()) > _REFUSAL_SECONDS:
-            return None
+        for (key, _), since in self._calling_since.copy().items():
+            if now - since > _REFUSAL_SECONDS and not self._stops.is_stopped(key):
+                return None
         return f"no call of a {stage} got through to its provider for two minutes"

@@ -8,9 +8,9 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -99,16 +99,26 @@ def _kill(child: "BaseProcess") -> None:
         child.kill()
 
 
-@contextmanager
-def kept_running(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Run a loop that its owner leaves idle, and hand it back afterwards."""
-    thread = threading.Thread(target=loop.run_forever, name="evals-borrowed-loop", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join(_HAND_BACK_SECONDS)
+class BorrowedLoop:
+    """A loop that belongs to a fixture or to a caller. We run it if its owner does not."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._thread: threading.Thread | None = None
+
+    def keep_running(self) -> None:
+        is_ours = self._thread is not None and self._thread.is_alive()
+        if not (is_ours or self.loop.is_running() or self.loop.is_closed()):
+            self._thread = threading.Thread(
+                target=self.loop.run_forever, name="evals-borrowed-loop", daemon=True
+            )
+            self._thread.start()
+
+    def hand_back(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread and thread.is_alive():
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            thread.join(_HAND_BACK_SECONDS)
 
 
 class _SharedLoop:

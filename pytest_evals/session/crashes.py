@@ -1,7 +1,6 @@
 """Finding the case that killed a worker. xdist blames the item that happened to be waiting."""
 
 import pytest
-from msgspec.structs import replace
 
 from pytest_evals.engine.events import CaseFinished
 from pytest_evals.engine.jobs import as_fields, without_output
@@ -23,6 +22,10 @@ class Crashes:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._suspects: set[tuple[str, str]] = set()
+        # The error of each case that was alone in flight.
+        self._guilty: dict[tuple[str, str], str] = {}
+        # Results that stand for such cases until a worker gives the whole ones.
+        self._placeholders: list[CaseResult] = []
         self._has_crashed = False
         self._was_in_a_case = False
 
@@ -33,7 +36,10 @@ class Crashes:
         if len(in_flight) == 1:
             ((key, case_id),) = in_flight
             message = f"Worker {worker} crashed while it ran this case, and no other."
-            self._record_error(key, case_id, message, "target")
+            self._guilty[key, case_id] = message
+            # No worker may be left to take the case. But a result would replace its paid trials.
+            if case_id not in self._controller.recorder.unfinished[key]:
+                self._placeholders.append(self._record_error(key, case_id, message, "target"))
         else:
             self._suspects |= in_flight
 
@@ -51,26 +57,24 @@ class Crashes:
     def add_to(self, earlier: EarlierWork, key: str) -> None:
         if not self._has_crashed:
             return
-        results = self._controller.recorder.results[key].copy()
-        reported = self._controller.reported
-        earlier.unreported = {id: results[id] for id in results if (key, id) not in reported}
+        for case_id, result in self._controller.recorder.results[key].copy().items():
+            if (key, case_id) not in self._controller.reported and result not in self._placeholders:
+                earlier.unreported[case_id] = result
         earlier.suspects = [case_id for owner, case_id in self._suspects.copy() if owner == key]
+        for (owner, case_id), message in self._guilty.copy().items():
+            if owner == key:
+                earlier.crashed[case_id] = message
 
-    def _record_error(self, key: str, case_id: str, message: str, stage: Stage) -> None:
-        recorder = self._controller.recorder
-        stored = recorder.unfinished[key].get(case_id)
-        if stored and stored[-1].errored_in == "scorer":
-            # The worker died in a scorer, and the output is paid for.
-            result = replace(stored[-1], error=message)
-        else:
-            # The worker that takes the case next fills in its input and reference.
-            listing = next(one for one in self.manifest.listings if one.selection.result.key == key)
-            result = CaseResult(
-                **as_fields(without_output("errored", error=message, errored_in=stage)),
-                id=case_id,
-                input=None,
-                expected=None,
-                eval=key,
-                position=listing.positions[listing.selection.ids.index(case_id)],
-            )
-        self._controller.notify(CaseFinished(result))
+    def _record_error(self, key: str, case_id: str, message: str, stage: Stage) -> CaseResult:
+        """Only a worker has the dataset, so the result lacks the input and the reference."""
+        listing = next(one for one in self.manifest.listings if one.selection.result.key == key)
+        result = CaseResult(
+            **as_fields(without_output("errored", error=message, errored_in=stage)),
+            id=case_id,
+            input=None,
+            expected=None,
+            eval=key,
+            position=listing.positions[listing.selection.ids.index(case_id)],
+        )
+        self._controller.recorder.watch(CaseFinished(result))
+        return result

@@ -35,10 +35,8 @@ class Fixtures:
         asked |= set(names)
         only = None if plan.options.autouse else asked
         info = self._resolve(node, names, only)
-        used = info.name2fixturedefs.keys() & info.names_closure
-        awaits = any(_is_async(info.name2fixturedefs[name][-1].func) for name in used)
         if (
-            awaits
+            self._async_names()
             and node.get_closest_marker("anyio")
             and "anyio_backend" not in info.names_closure
         ):
@@ -66,6 +64,11 @@ class Fixtures:
             self.info = dataclasses.replace(info, initialnames=tuple(kept))
             self.info.prune_dependency_tree()
         return self.info
+
+    def _async_names(self) -> set[str]:
+        definitions = self.info.name2fixturedefs
+        used = definitions.keys() & self.info.names_closure
+        return {name for name in used if _is_async(definitions[name][-1].func)}
 
     def _is_wide(self, name: str) -> bool:
         definitions = self.info.name2fixturedefs.get(name)
@@ -115,7 +118,8 @@ class Fixtures:
                 return False
             if self.info.name2fixturedefs.get(name) != theirs.get(name):
                 return False
-        if self.per_case:
+        # The async fixtures decide on which loop an eval runs.
+        if self.per_case or self._async_names() != current._async_names():
             return False
         before, after = set(current._node.listchain()), set(self._node.listchain())
         # Each node has its own teardown among its finalizers. Any other belongs to a fixture.

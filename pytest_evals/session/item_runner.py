@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import pytest
@@ -23,8 +23,8 @@ from pytest_evals.session.item_reports import (
     make_safe,
     skip_exception,
 )
-from pytest_evals.session.lookahead import Batch, Lookahead
-from pytest_evals.session.messages import AskEarlierWork, Assignment, Coordinator, Note
+from pytest_evals.session.lookahead import Lookahead, project_hooks
+from pytest_evals.session.messages import AskEarlierWork, Coordinator, Note
 from pytest_evals.session.nodes import CaseItem
 from pytest_evals.session.timers import TimedCaller
 from pytest_evals.store.records import Trial
@@ -62,6 +62,8 @@ class ItemRunner:
         self._secrets = secrets
         self._output = OutputRouter(config)
         self._undo = ExitStack()
+        # This is no cached property, as pytest reads every attribute of a plugin that it registers.
+        self._assignment = cache(coordinator.assignment)
         self._runner = Runner(coordinator.notify, secrets)
         self._earlier_work: dict[str, EarlierWork] = {}
         # The keys of the evals whose failures count towards -x, which those marked xfail do not.
@@ -125,8 +127,7 @@ class ItemRunner:
         if item.time_limit and job.setup.caller:
             job.setup.caller = self._timed_caller
         elif item.time_limit:
-            # The item's wait is not its case's time, so the engine applies the limit instead.
-            item.ihook.pytest_timeout_cancel_timer(item=item)
+            _cancel_alarm(item)
         self.is_in_sync_call = job.setup.caller is not None
         try:
             self._runner.wait(job, self._coordinator.on_result)
@@ -139,14 +140,12 @@ class ItemRunner:
 
     def _start(self, leader: CaseItem) -> CaseJob:
         """Make the job of an item that has none. Submit it with those that may run ahead."""
-        self._runner.share = self._assignment.share
+        self._runner.share = self._assignment().share
         setup = self._eval_setup(leader, leader)
         if not setup.is_concurrent:
             leader.job = make_job(setup, leader.case, self._earlier([leader])[leader.plan.key])
             return leader.job
-        batch = Batch([leader])
-        if not leader.was_looked_at:
-            batch = self._lookahead.batch(leader, self._coordinator.upcoming(leader))
+        batch = self._lookahead.batch(leader, self._coordinator.upcoming(leader))
         earlier_work = self._earlier(batch.items)
         setups = {leader.plan.key: setup}
         jobs = []
@@ -161,6 +160,7 @@ class ItemRunner:
             self._runner.publish(KeptApart(tuple(setups)))
         for job in jobs:
             if job.case.id in earlier_work[job.plan.key].suspects:
+                _cancel_alarm(leader)
                 self._runner.wait(job)
         self._runner.submit(jobs, _SECONDS_AN_ITEM)
         return jobs[0]
@@ -173,6 +173,7 @@ class ItemRunner:
             one_at_a_time=self._why_serial(item) is not None,
             loop=fixtures.loop,
             item_timeout=leader.time_limit,
+            may_overrule=item.plan.options.fail_fast and bool(project_hooks(item)),
         )
         setup.fixtures = vars(leader)["funcargs"]
         if fixtures.per_case:
@@ -180,13 +181,9 @@ class ItemRunner:
         return setup
 
     def _why_serial(self, item: CaseItem) -> str | None:
-        if item.parent.why_serial or self._assignment.keeps_its_items:
+        if item.parent.why_serial or self._assignment().keeps_its_items:
             return item.parent.why_serial
         return _MOVES_ITEMS
-
-    @cached_property
-    def _assignment(self) -> Assignment:
-        return self._coordinator.assignment()
 
     def _earlier(self, items: list[CaseItem]) -> dict[str, EarlierWork]:
         """What is known of each eval's cases. It is asked for when an eval is first met."""
@@ -268,13 +265,15 @@ class ItemRunner:
         if error and item.result is None and not isinstance(error, NotRun):
             job = item.job or CaseJob(self._runner.set_up(item.plan), item.case)
             item.result = job.as_result(self._outcome_outside_engine(error))
-            job.finish(item.result)
+            self._runner.overrule(job, item.result)
         item.job, item.has_tries_left = None, False
         if result := item.result:
             if call.when == "call":
                 report.duration = result.duration
             if result.status in ("failed", "errored"):
                 vars(report)["eval_status"] = result.status
+            if result.status == "errored" and item.plan.options.fail_fast:
+                self._runner.give_order(Stopped("new trials", eval=item.plan.key))
 
     def _outcome_outside_engine(self, error: BaseException) -> Trial:
         """A mark, a hook or a fixture has ended the item before it could wait for its case."""
@@ -282,3 +281,9 @@ class ItemRunner:
             return without_output("skipped", note=Snapshot(self._secrets).text(str(error)))
         text = describe_error(error, self._secrets)
         return without_output("errored", error=text, errored_in="fixture")
+
+
+def _cancel_alarm(item: CaseItem) -> None:
+    """The item's wait is not its case's time, so the engine applies pytest-timeout's limit."""
+    if item.time_limit:
+        item.ihook.pytest_timeout_cancel_timer(item=item)

@@ -1,12 +1,15 @@
 """Which items may start before pytest reaches them, with the results of a run in order."""
 
+import inspect
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 import pytest
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from pytest_evals.engine.overlap import may_overlap
+from pytest_evals.engine.project_files import is_library
 from pytest_evals.session.nodes import CaseItem
 
 # These marks change nothing in how a case runs, or are dealt with by other checks.
@@ -30,11 +33,14 @@ class Lookahead:
     from the leader's in any of these:
 
     - the target, unless `--eval-overlap` is given;
-    - the fixtures that would be live;
+    - the time limit;
+    - the fixtures that would be live, and the event loop that they give it;
     - the marks that a plugin may act on.
 
-    A `conftest.py` with its own hook around each test could tell evals apart by anything. So under
-    one, evals overlap only with `--eval-overlap`, and only if all their marks are the same.
+    Items that their marks will skip are passed over.
+
+    A hook of the project's own around each test could tell evals apart by anything. So under one,
+    evals overlap only with `--eval-overlap`, and only if all their marks are the same.
     """
 
     def __init__(self, config: pytest.Config, own_markers: list[str], *, overlap: bool) -> None:
@@ -45,29 +51,32 @@ class Lookahead:
 
     def batch(self, leader: CaseItem, upcoming: Iterable[pytest.Item]) -> Batch:
         items = [leader]
-        joined = {leader.plan}
+        latest = leader
         for item in upcoming:
-            if not isinstance(item, CaseItem) or item.was_looked_at:
+            if not isinstance(item, CaseItem) or item.job:
                 break
-            if item.plan not in joined:
+            # The cases of one eval are alike, unless a hook has marked some of them.
+            is_alike = item.plan is latest.plan and not (item.own_markers or latest.own_markers)
+            if not is_alike:
+                if _is_skipped(item):
+                    continue
                 if not self._may_join(leader, item, across_targets=self._overlap):
                     return Batch(items, self._may_join(leader, item, across_targets=True))
-                joined.add(item.plan)
-            item.was_looked_at = True
-            # The marks of the leader's class have let the leader run, so they let this item too.
-            marks = item.own_markers if item.parent is leader.parent else item.iter_markers()
-            if not any(map(_may_skip, marks)):
-                items.append(item)
+            items.append(item)
+            latest = item
         return Batch(items)
 
     def _may_join(self, leader: CaseItem, item: CaseItem, *, across_targets: bool) -> bool:
-        if not may_overlap(leader.plan, item.plan, across_targets=across_targets):
+        is_another_eval = item.plan is not leader.plan
+        if is_another_eval and not may_overlap(
+            leader.plan, item.plan, across_targets=across_targets
+        ):
             return False
         if item.parent is leader.parent:
-            return True
+            return self._marks(leader, all_count=False) == self._marks(item, all_count=False)
         if not item.parent.fixtures.are_live_under(leader.parent.fixtures):
             return False
-        leaders_hooks, hooks = _conftest_hooks(leader), _conftest_hooks(item)
+        leaders_hooks, hooks = project_hooks(leader), project_hooks(item)
         if hooks != leaders_hooks or (hooks and not across_targets):
             return False
         return self._marks(leader, all_count=bool(hooks)) == self._marks(
@@ -88,18 +97,22 @@ class Lookahead:
         return {line.partition(":")[0].partition("(")[0].strip() for line in lines}
 
 
-def _conftest_hooks(item: pytest.Item) -> set[str]:
-    """The path of each conftest.py that has a hook around this item."""
-    hooks = (getattr(item.ihook, name) for name in _RUNTEST_HOOKS)
-    plugins = {
-        implementation.plugin_name for hook in hooks for implementation in hook.get_hookimpls()
+def project_hooks(item: pytest.Item) -> set[str]:
+    """The names of the conftest files and other project plugins with a hook around this item."""
+    return {
+        implementation.plugin_name
+        for name in _RUNTEST_HOOKS
+        for implementation in getattr(item.ihook, name).get_hookimpls()
+        if not is_library(inspect.getfile(inspect.unwrap(implementation.function)))
     }
-    return {name for name in plugins if name.endswith("conftest.py")}
 
 
-def _may_skip(mark: pytest.Mark) -> bool:
-    if mark.name == "skipif":
-        conditions = mark.args or (mark.kwargs.get("condition", True),)
-        # A condition in a string is evaluated only when the item is set up.
-        return any(conditions)
-    return mark.name == "skip" or (mark.name == "xfail" and not mark.kwargs.get("run", True))
+def _is_skipped(item: CaseItem) -> bool:
+    """Whether the item's marks will end it at its set-up, before its case is called."""
+    try:
+        if evaluate_skip_marks(item):
+            return True
+        xfail = evaluate_xfail_marks(item)
+    except (Exception, pytest.fail.Exception):  # pytest reports a faulty mark at the set-up.
+        return True
+    return bool(xfail and not xfail.run and not item.config.getoption("runxfail"))

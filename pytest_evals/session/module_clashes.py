@@ -1,6 +1,5 @@
 """Refusing to run an eval that would get another folder's module of the same name."""
 
-import inspect
 import os
 import re
 import sys
@@ -12,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from pytest_evals.engine.events import Listener, ModuleClash
+from pytest_evals.engine.project_files import is_library, project_file_of
 from pytest_evals.session.nodes import EvalClass, EvalFile, is_eval_file
 from pytest_evals.store.git import relative_name
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _CLASH = (
     "{evals}: two modules are named {name!r}, {loaded} and {other}. Python imports only one of "
     "them, so these evals could measure the wrong code. Rename one; or make the folders packages "
@@ -184,16 +183,8 @@ def _project_modules() -> dict[str, Path]:
 
 def _file_of(module: object) -> Path | None:
     """The module's source file, if it belongs to the project."""
-    # Reading the attribute in the usual way would wake a module that loads lazily.
-    file = inspect.getattr_static(module, "__file__", None)
-    if isinstance(file, str) and file.endswith(".py") and not _is_installed(file):
-        return Path(os.path.abspath(file))
-    return None
-
-
-def _is_installed(path: str) -> bool:
-    is_package_folder = "site-packages" in path or "dist-packages" in path
-    return is_package_folder or (path + os.sep).startswith(_STANDARD_LIBRARY)
+    file = project_file_of(module)
+    return Path(file) if file and file.endswith(".py") else None
 
 
 def _home(name: str, file: Path) -> Path:
@@ -205,7 +196,7 @@ def _home(name: str, file: Path) -> Path:
 def _names_in(folder: Path) -> set[str]:
     """What an import could find in a folder of the project."""
     try:
-        entries = [] if _is_installed(str(folder)) else os.listdir(folder)
+        entries = [] if is_library(str(folder)) else os.listdir(folder)
     except OSError:  # The import path may name a zip file, or a folder that does not exist.
         return set()
     return {entry.removesuffix(".py") for entry in entries}

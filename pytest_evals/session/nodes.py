@@ -135,8 +135,6 @@ class CaseItem(pytest.Item):
     originalname = "case"
     # Set once the engine has the case, and dropped when pytest has its report.
     job: CaseJob | None = None
-    # Whether the lookahead has reached it. An item that may be skipped gets no job even so.
-    was_looked_at = False
     # Kept for a plugin that runs the item again, which then gets the same outcome.
     result: CaseResult | None = None
     # With function-scoped fixtures, each try is a round of set-up, call and teardown.

@@ -9,7 +9,12 @@ from typing import Any
 
 import msgspec
 import pytest
-from xdist.scheduler import LoadFileScheduling, LoadScheduling, LoadScopeScheduling
+from xdist.scheduler import (
+    LoadFileScheduling,
+    LoadGroupScheduling,
+    LoadScheduling,
+    LoadScopeScheduling,
+)
 from xdist.workermanage import WorkerController
 
 from pytest_evals.engine.events import CaseFinished, CaseStarted, Stopped
@@ -33,6 +38,7 @@ from pytest_evals.session.messages import (
 from pytest_evals.session.xdist_internals import (
     call_on_main_thread,
     deal_concurrent_cases,
+    deal_ungrouped_cases,
     serialise_sends,
 )
 
@@ -101,6 +107,8 @@ class Workers:
         self._scheduler = yield
         if type(self._scheduler) is LoadScheduling:
             deal_concurrent_cases(self._scheduler, self._concurrent_node_ids)
+        elif type(self._scheduler) is LoadGroupScheduling:
+            deal_ungrouped_cases(self._scheduler, self._concurrent_node_ids)
         return self._scheduler
 
     def pytest_xdist_node_collection_finished(self, node: WorkerController) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Container, Sequence
-from itertools import takewhile
+from itertools import cycle, takewhile
 from typing import Any
 
 import pytest
@@ -75,3 +75,18 @@ def deal_concurrent_cases(scheduler: Any, node_ids: Container[str]) -> None:
                 count -= len(ordinary)
 
     scheduler._send_tests = send_or_deal
+
+
+def deal_ungrouped_cases(scheduler: Any, node_ids: Container[str]) -> None:
+    """Do the same for a LoadGroupScheduling, to which an ungrouped item is a unit of work."""
+    reschedule = scheduler._reschedule
+
+    def deal_and_reschedule(node: Any) -> None:
+        ready = [one for one in scheduler.registered_collections if one in scheduler.assigned_work]
+        for taker in cycle(one for one in ready if not one.shutting_down):
+            if next(iter(scheduler.workqueue), None) not in node_ids:
+                break
+            scheduler._assign_work_unit(taker)
+        reschedule(node)
+
+    scheduler._reschedule = deal_and_reschedule

@@ -225,14 +225,115 @@ def test_a_skipped_eval_is_not_called_and_parts_no_others(sandbox, mark):
     assert {call[1] for call in sandbox.take_calls()} == {"A", "C"}
 
 
+def test_an_eval_whose_skip_condition_is_false_overlaps(sandbox):
+    sandbox.evals(AGENT + declared("A") + declared("B", above="@pytest.mark.skipif('1 > 2')"))
+    together(sandbox, 8)
+    assert sandbox.run().code == 0
+
+
+@pytest.mark.parametrize("file", ["conftest.py", "own_plugin.py"])
 @pytest.mark.parametrize("flags", [(), ("--eval-overlap",)])
-def test_an_eval_that_a_hook_skips_is_not_called(sandbox, flags):
+def test_an_eval_that_a_hook_skips_is_not_called(sandbox, flags, file):
     hook = "def pytest_runtest_setup(item):\n    if 'slow' in item.keywords: pytest.skip('slow')"
-    sandbox.write("conftest.py", f"import pytest\n{hook}")
+    sandbox.write("conftest.py", "pytest_plugins = ['own_plugin']")
+    sandbox.write(file, f"import pytest\n{hook}")
     sandbox.write("pytest.ini", "[pytest]\nmarkers = slow")
     sandbox.evals(AGENT + declared("A") + declared("B", above="@pytest.mark.slow"))
     assert sandbox.run(*flags).code == 0
     assert {call[1] for call in sandbox.take_calls()} == {"A"}
+
+
+def test_a_case_that_a_hook_skips_does_not_trip_fail_fast(sandbox, workers):
+    hook = "def pytest_runtest_setup(item):\n    if item.name == 'case[2]': pytest.skip('broken')"
+    sandbox.write("conftest.py", f"import pytest\n{hook}")
+    sandbox.evals("""
+        async def agent(n):
+            assert n != 2 and (n != 8 or not Path("another").exists())
+            await asyncio.sleep(0.05)
+            return n
+        class A(Base):
+            class Meta:
+                dataset, target, fail_fast, concurrency = numbers(30), agent, True, 4
+    """)
+    assert sandbox.run(*workers).code == 0
+    sandbox.write("another", "")
+    assert sandbox.run(*workers).code == 1
+    assert sandbox.statuses().count("errored") == 1
+    assert len(sandbox.statuses()) < 30
+
+
+def test_a_blocked_loop_costs_no_other_eval_its_time(sandbox):
+    blocks = AGENT.replace(
+        "await asyncio.sleep(0.03)", "time.sleep(3.5 * (name == 'B0')); await asyncio.sleep(0.03)"
+    )
+    sandbox.evals(blocks + declared("A", "timeout = 1") + declared("B"))
+    assert sandbox.run().code == 0
+
+
+def test_a_cases_own_timeout_mark_holds(sandbox):
+    hook = "def pytest_collection_modifyitems(items): items[2].add_marker(pytest.mark.timeout(60))"
+    sandbox.write("conftest.py", f"import pytest\n{hook}")
+    sandbox.evals(AGENT.replace("sleep(0.03)", "sleep(3 * (name == 'A2'))") + declared("A"))
+    assert sandbox.run("-p", "timeout", "--timeout=2").code == 0
+
+
+ON_A_FIXTURES_LOOP = """
+    import pytest_asyncio
+    @pytest_asyncio.fixture(scope="module", loop_scope="module")
+    async def db(): yield asyncio.get_running_loop()
+"""
+USES_DB = "@pytest.mark.usefixtures('db')"
+
+
+def test_an_eval_does_not_run_on_the_loop_of_anothers_fixture(sandbox):
+    logs_loop = AGENT.replace("@{os.getpid()}", "@{id(asyncio.get_running_loop())}")
+    evals = declared("A") + declared("B", above=USES_DB) + declared("C")
+    sandbox.evals(logs_loop + ON_A_FIXTURES_LOOP + evals)
+    assert sandbox.run("-p", "asyncio", "--eval-overlap").code == 0
+    loops = {call[1]: call.partition("@")[2] for call in sandbox.take_calls()}
+    assert loops["A"] == loops["C"] != loops["B"]
+
+
+def test_a_fixtures_loop_runs_on_between_items(sandbox):
+    sandbox.evals(f"""{ON_A_FIXTURES_LOOP}
+    async def agent(n):
+        await asyncio.to_thread(until, lambda: n == 0 or Path("between").exists())
+        return echo(n)
+    {USES_DB}
+    class A(Base):
+        class Meta: dataset, target = numbers(2), agent
+    """)
+    hook = """
+        import sys
+        def pytest_runtest_logfinish():
+            evals = sys.modules["evals"]
+            open("between", "w").close()
+            evals.until(lambda: "1" in evals.calls(), 10)
+    """
+    sandbox.write("conftest.py", hook)
+    assert sandbox.run("-p", "asyncio").code == 0
+
+
+def test_a_sync_call_may_block_a_fixtures_loop_for_long(sandbox):
+    sandbox.evals(f"""{ON_A_FIXTURES_LOOP}
+    async def agent(n):
+        await asyncio.sleep(0.1)
+        if n == 1:
+            time.sleep(6)
+            await asyncio.sleep(0.1)
+        return n
+    {USES_DB}
+    class A(Base):
+        class Meta: dataset, target = numbers(2), agent
+    """)
+    assert sandbox.run("-p", "asyncio").code == 0
+
+
+def test_cases_run_ahead_under_dist_loadgroup(sandbox):
+    slow = AGENT.replace("sleep(0.03)", "sleep(0.3)")
+    sandbox.evals(slow + declared("A", "dataset = rows('A', 60)"))
+    assert sandbox.run("-n2", "--dist=loadgroup").code == 0
+    assert max(map(len, moments(sandbox.take_calls()))) == 8
 
 
 def test_the_smallest_concurrency_in_flight_holds(sandbox):

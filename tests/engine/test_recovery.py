@@ -157,6 +157,43 @@ def test_only_the_case_that_kills_its_worker_is_errored(sandbox, concurrency, di
     assert len(sandbox.take_calls()) <= 30 + concurrency
 
 
+def test_a_crash_keeps_the_finished_trials_of_its_case(sandbox):
+    sandbox.evals("""
+        class A(Base):
+            class Meta:
+                dataset, repeats = numbers(1), 3
+            def predict(self, case):
+                called(self.trial)
+                if self.trial == 2 and not Path("mended").exists():
+                    os._exit(1)
+                return case.input
+    """)
+    assert sandbox.run("-n2").code == 1
+    trials = sandbox.cases()["0"]["trials"]
+    assert [trial["status"] for trial in trials] == ["passed", "passed", "errored"]
+    sandbox.take_calls()
+    sandbox.write("mended", "")
+    assert (sandbox.run("--eval-resume").code, sandbox.take_calls()) == (0, ["2"])
+
+
+def test_after_a_crash_each_case_has_its_own_time_and_is_announced_once(sandbox):
+    hook = "def pytest_evals_case_finished(result): print(result.id, file=open('calls.log', 'a'))"
+    sandbox.write("conftest.py", hook)
+    sandbox.evals("""
+        async def target(n):
+            await asyncio.sleep(0.05 if n == 2 else 0.8)
+            if n == 0 and not Path("once").exists():
+                Path("once").mkdir()
+                os._exit(1)
+            return n
+        class A(Base):
+            class Meta:
+                dataset, target = numbers(12), target
+    """)
+    assert sandbox.run("-n2", "-p", "timeout", "--timeout=3").code == 0
+    assert sorted(map(int, sandbox.take_calls())) == list(range(12))
+
+
 def test_crash_without_restarts_never_passes(sandbox):
     sandbox.evals("""
         class A(Base):

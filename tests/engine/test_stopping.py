@@ -72,17 +72,30 @@ def test_refusals_between_answers_stop_nothing(sandbox):
     assert sandbox.artifact()["status"] == "complete"
 
 
+class WatchedProvider:
+    """An outage policy, with a clock that the test sets."""
+
+    def __init__(self, monkeypatch):
+        self.now, self.policy = 0, stopping.Outage(stopping.StopState())
+        monkeypatch.setattr(stopping.time, "monotonic", lambda: self.now)
+
+    def is_stopped_by(self, case_id, *times, wait=1.0):
+        orders = []
+        for self.now in times:
+            orders.append(self.policy.watch(CallRefused("A", case_id, "target", False, wait)))
+        return any(orders)
+
+
 def test_a_slow_agent_that_is_being_served_is_no_outage(monkeypatch):
-    policy = stopping.Outage()
+    provider = WatchedProvider(monkeypatch)
+    provider.policy.watch(CaseStarted("A", "served"))
+    assert not provider.is_stopped_by("refused", *range(1, 131))
+    assert provider.is_stopped_by("served", 131)
 
-    def refuse_at(seconds, case_id):
-        monkeypatch.setattr(stopping.time, "monotonic", lambda: seconds)
-        return policy.watch(CallRefused("A", case_id, "target", False, 1.0))
 
-    monkeypatch.setattr(stopping.time, "monotonic", lambda: 0)
-    policy.watch(CaseStarted("A", "served"))
-    assert [refuse_at(seconds, "refused") for seconds in (1, 60, 130)] == [None] * 3
-    assert refuse_at(131, "served").what == "new trials"
+def test_a_pause_between_refusals_is_no_outage_unless_the_provider_asked_for_it(monkeypatch):
+    assert not WatchedProvider(monkeypatch).is_stopped_by("slow", 0, 122, 244)
+    assert WatchedProvider(monkeypatch).is_stopped_by("waits", 0, 122, wait=121)
 
 
 @pytest.mark.parametrize("command", ["-m pytest --evals", "-m pytest --evals -n2"])
