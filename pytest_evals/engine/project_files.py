@@ -1,7 +1,7 @@
 """Telling the project's own code from that of Python and of installed packages."""
 
-import inspect
 import os
+from types import ModuleType
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _THIS_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -15,8 +15,10 @@ def is_library(path: str) -> bool:
 
 def project_file_of(module: object) -> str | None:
     """The absolute path of the module's file, if it has one that belongs to the project."""
+    if not issubclass(type(module), ModuleType):
+        return None
     # Reading the attribute in the usual way would wake a module that loads lazily.
-    file = inspect.getattr_static(module, "__file__", None)
+    file = object.__getattribute__(module, "__dict__").get("__file__")
     if isinstance(file, str) and not file.startswith("<") and not is_library(file):
         return os.path.abspath(file)
     return None
