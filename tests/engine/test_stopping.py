@@ -160,7 +160,7 @@ def test_a_forked_child_ends_where_it_leaves_the_target(sandbox, kind, options):
                 {options}
     """)
     code, text = sandbox.run()
-    assert (code, text.count("3 passed in"), sorted(sandbox.take_calls())) == (0, 1, [*"017"])
+    assert (code, text.count("= 3 passed"), sorted(sandbox.take_calls())) == (0, 1, [*"017"])
 
 
 def test_a_concurrent_run_leaves_the_garbage_collector_alone(sandbox):
