@@ -20,6 +20,11 @@ Branch: TypeAlias = Callable[["Caller"], Awaitable[None]]
 # A call that has not ended after this long is taken to be waiting for something.
 INSTANT_SECONDS = 0.01
 _NEVER_AWAITABLE = frozenset((str, bool, float, int, dict, type(None)))
+# It gains an entry in each forked child. Asking the system for the process's id around every call
+# would take a fifteenth of an instant case's time.
+_forks: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 class CaseTimeout(EvalsError, TimeoutError):
@@ -75,26 +80,26 @@ def is_awaitable(value: object) -> bool:
 
 
 def outcome_of(function: Callable[[], Any]) -> Outcome:
-    process = os.getpid()
+    forks = len(_forks)
     try:
         outcome: Outcome = function(), None
     except BaseException as error:
         outcome = None, error
-    if os.getpid() != process:
+    if len(_forks) != forks:
         _end_forked_child(outcome[1])
     return outcome
 
 
 async def outcome_of_awaiting(value: Any) -> Outcome:
     """Await until there is a value that is not awaitable."""
-    process = os.getpid()
+    forks = len(_forks)
     try:
         while is_awaitable(value):
             value = await value
         outcome: Outcome = value, None
     except BaseException as error:
         outcome = None, error
-    if os.getpid() != process:
+    if len(_forks) != forks:
         _end_forked_child(outcome[1])
     return outcome
 

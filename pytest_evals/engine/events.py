@@ -1,6 +1,7 @@
 """What a run tells its listeners: the journal, progress, hooks, stop policies and other workers.
 
 Events are tagged Structs, so they cross xdist's channel as JSON and arrive as the same type.
+Listeners tell them apart by `type(event) is`, as `isinstance` is six times as slow on a Struct.
 """
 
 from collections.abc import Callable

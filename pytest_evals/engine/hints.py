@@ -21,9 +21,9 @@ class Hints:
         self._kept_apart: set[KeptApart] = set()
 
     def watch(self, event: Event) -> None:
-        if isinstance(event, CaseFinished) and event.idle_seconds:
+        if type(event) is CaseFinished and event.idle_seconds:
             self._idle_seconds[event.result.eval] += event.idle_seconds
-        elif isinstance(event, KeptApart):
+        elif type(event) is KeptApart:
             self._kept_apart.add(event)
 
     def lines(self, run: Run) -> list[str]:

@@ -1,6 +1,5 @@
 """Watching which of the project's files a run reads."""
 
-import logging
 import os
 import re
 import sys
@@ -103,10 +102,8 @@ class InputWatcher:
         """
         for earlier in _read_by_earlier_runs.copy():
             self.note(earlier, is_write=False)
-        for logger in (logging.root, *logging.root.manager.loggerDict.copy().values()):
-            for handler in getattr(logger, "handlers", ()):
-                if isinstance(handler, logging.FileHandler):
-                    self.note(handler.baseFilename, is_write=True)
+        for log_file in _log_files():
+            self.note(log_file, is_write=True)
         sources = [Path(path) for path in self._loaded_before]
         if script := project_file_of(sys.modules.get("__main__")):
             sources.append(Path(script))
@@ -240,6 +237,14 @@ def _caller() -> str:
 
 def _is_standard_library(path: str) -> bool:
     return path.startswith(("<frozen", STANDARD_LIBRARY)) and "site-packages" not in path
+
+
+def _log_files() -> Iterator[str]:
+    if logging := sys.modules.get("logging"):
+        for logger in (logging.root, *logging.root.manager.loggerDict.copy().values()):
+            for handler in getattr(logger, "handlers", ()):
+                if isinstance(handler, logging.FileHandler):
+                    yield handler.baseFilename
 
 
 def _loaded_files() -> Iterator[str]:

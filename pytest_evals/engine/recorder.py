@@ -126,15 +126,15 @@ class RunRecorder:
 
     def _take(self, event: Event) -> Line | None:
         """Note an event, and return what the journal is to keep of it."""
-        if isinstance(event, CaseStarted):
+        if type(event) is CaseStarted:
             self.tally.start(event.eval, event.id)
             return None
-        if isinstance(event, (OutputReady, TrialFinished)):
+        if type(event) is OutputReady or type(event) is TrialFinished:
             record = event.record
             self.unfinished[record.eval].setdefault(record.id, []).append(record)
             return Line(unfinished=record)
         self.hints.watch(event)
-        if isinstance(event, CaseFinished):
+        if type(event) is CaseFinished:
             result = event.result
             results = self.results[result.eval]
             self.tally.finish(result, replacing=results.get(result.id))
@@ -142,14 +142,14 @@ class RunRecorder:
             if result.was_run:
                 self.unfinished[result.eval].pop(result.id, None)
             return Line(case=result)
-        if isinstance(event, InputsSeen):
+        if type(event) is InputsSeen:
             self.run.add_inputs(event.inputs)
             return Line(inputs=event.inputs)
-        if isinstance(event, ModuleClash):
+        if type(event) is ModuleClash:
             self.run.has_module_clash = True
             self.note_problem(event.text)
             return Line(module_clash=event.text)
-        if isinstance(event, Stopped) and event.problem:
+        if type(event) is Stopped and event.problem:
             self.note_problem(event.problem)
         return None
 

@@ -26,8 +26,8 @@ class _Position:
 
     def advance(self) -> BoundScorer | None:
         try:
-            self.scorer = self.queue.popleft()
-        except IndexError:
+            self.scorer = self.queue.popleft() if self.queue else None
+        except IndexError:  # Another branch has just taken the last one.
             self.scorer = None
         self._began = perf_counter()
         return self.scorer

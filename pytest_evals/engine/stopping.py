@@ -62,7 +62,7 @@ class FailFast:
         self.orders: dict[str, Stopped] = {}
 
     def watch(self, event: Event) -> Stopped | None:
-        if isinstance(event, CaseFinished) and event.result.status == "errored":
+        if type(event) is CaseFinished and event.result.status == "errored":
             return self.orders.get(event.result.eval)
         return None
 
@@ -79,7 +79,7 @@ class MaxFailures:
         self._evals = evals
 
     def watch(self, event: Event) -> Stopped | None:
-        if isinstance(event, CaseFinished):
+        if type(event) is CaseFinished:
             result = event.result
             if result.status in ("failed", "errored") and result.eval in self._evals:
                 self._failures_left -= 1
@@ -109,16 +109,16 @@ class Outage:
         self._calling_since: dict[tuple[str, str], float] = {}
 
     def watch(self, event: Event) -> Stopped | None:
-        if isinstance(event, CaseStarted):
+        if type(event) is CaseStarted:
             self._calling_since[event.eval, event.id] = time.monotonic()
-        elif isinstance(event, OutputReady):
+        elif type(event) is OutputReady:
             self._got_through("target")
-        elif isinstance(event, CaseFinished):
+        elif type(event) is CaseFinished:
             self._calling_since.pop((event.result.eval, event.result.id), None)
             self._note_verdict(event.result)
-        elif isinstance(event, TrialFinished):
+        elif type(event) is TrialFinished:
             self._note_verdict(event.record)
-        elif isinstance(event, CallRefused) and (problem := self._problem_after(event)):
+        elif type(event) is CallRefused and (problem := self._problem_after(event)):
             return Stopped("new trials", problem=f"The run was stopped: {problem}.")
         return None
 

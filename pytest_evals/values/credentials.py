@@ -147,6 +147,8 @@ def may_hold_credentials(text: str) -> bool:
         has_sign = any(map(lowered.__contains__, _SIGNS if "=" in text else _SIGNS_WITHOUT_EQUALS))
     if has_sign:
         return True
+    if len(text) < len(_LONG_WORD):
+        return False
     has_long_word = _LONG_WORD in text.encode(errors="replace").translate(_MARK_WORDS)
     return has_long_word and any(map(lowered.__contains__, _SIGNS_OF_LONG_WORDS))
 
