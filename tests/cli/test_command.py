@@ -110,7 +110,7 @@ def test_show(command):
     traced = case(9, "F", trace=[{"type": "tool", "name": "find_in_manual"}])
     store(run(result([*"FFFFFFFF", traced], fields={"node_id": "evals.py::Demo"})))
     assert "[c7]" not in command("show")
-    assert "c7" in command("show latest --show-failures")
+    assert "[c7]" in command("show latest --show-failures")
     assert "find_in_manual" in command("show --case c9")
     assert command("show --json --case evals.py::Demo::case[c9]")[0]["id"] == "c9"
     assert "has no case 'c99'" in command("show --case c99", 4)
