@@ -56,7 +56,10 @@ class StopState:
 
 
 class FailFast:
-    """`Meta.fail_fast`: an errored case stops its own eval. `orders` holds each one's, by key."""
+    """`Meta.fail_fast`: an errored case stops its own eval.
+
+    `orders` maps the key of each such eval to the order that is given when it has an error.
+    """
 
     def __init__(self) -> None:
         self.orders: dict[str, Stopped] = {}
@@ -94,8 +97,8 @@ class Outage:
     Targets and judges are watched apart, as one may be down while the other works. An output shows
     that a target got through, and a verdict shows that the judges did.
 
-    An outage is an unbroken series of refusals. A pause breaks the series, unless it is the wait
-    for a retry: either a slow call was being served in that time, or nothing was called.
+    An outage is an unbroken series of refusals. A long pause breaks the series, because either a
+    slow call was being served in that time or nothing was called. A wait for a retry does not.
     """
 
     def __init__(self, stops: StopState) -> None:

@@ -37,7 +37,8 @@ class Crashes:
             ((key, case_id),) = in_flight
             message = f"Worker {worker} crashed while it ran this case, and no other."
             self._guilty[key, case_id] = message
-            # No worker may be left to take the case. But a result would replace its paid trials.
+            # Store an error now, in case no worker is left to take the case. Do not do so if the
+            # case has stored trials, as the error would replace them.
             if case_id not in self._controller.recorder.unfinished[key]:
                 self._placeholders.append(self._record_error(key, case_id, message, "target"))
         else:

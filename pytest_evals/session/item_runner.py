@@ -62,7 +62,7 @@ class ItemRunner:
         self._secrets = secrets
         self._output = OutputRouter(config)
         self._undo = ExitStack()
-        # This is no cached property, as pytest reads every attribute of a plugin that it registers.
+        # pytest reads every attribute of a plugin, so a cached property would be run too early.
         self._assignment = cache(coordinator.assignment)
         self._runner = Runner(coordinator.notify, secrets)
         self._earlier_work: dict[str, EarlierWork] = {}
