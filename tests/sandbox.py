@@ -14,6 +14,10 @@ from xml.etree import ElementTree
 from pytest_evals.analysis.verdict import conclude
 from pytest_evals.store.runs import Store
 
+# With either of these, pytest prints in full what it otherwise shortens. A test must see the
+# same output wherever it runs.
+SET_BY_CI = ("CI", "BUILD_NUMBER")
+
 # Each eval file starts with this. `called` logs across processes; `numbers` is a dataset;
 # `until` waits for something that another case, or the test, makes happen.
 PREAMBLE = """\
@@ -68,8 +72,13 @@ class Sandbox:
         self.path = path
         path.mkdir()
         self.write("pytest.ini", "[pytest]\n")
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("PYTEST_", "GITHUB_")) and name not in SET_BY_CI
+        }
         # Only the plugins that a test names are loaded, which saves a second on each run.
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")} | {
+        self.env = inherited | {
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_ADDOPTS": "-p evals -p xdist",
             "COLUMNS": "200",
