@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_evals.agents.metrics import record_metric as record_metric
     from pytest_evals.agents.recording import record_step as record_step
     from pytest_evals.agents.run import AgentRun as AgentRun
+    from pytest_evals.agents.users import scripted_user as scripted_user
+    from pytest_evals.agents.users import simulated_user as simulated_user
     from pytest_evals.analysis.threshold import MetricThreshold as MetricThreshold
     from pytest_evals.datasets.case import Case as Case
     from pytest_evals.datasets.dataset import Dataset as Dataset
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from pytest_evals.store.records import Usage as Usage
 else:
     _NAMES = {
+        "agents.metrics": "record_metric",
+        "agents.users": "scripted_user simulated_user",
         "agents.recording": "record_step",
         "agents.run": "AgentRun",
         "datasets.case": "Case",
@@ -33,7 +38,8 @@ else:
         "analysis.threshold": "MetricThreshold",
         "scorers": """
             Score answer_relevance best_of contains contains_all contains_word correctness
-            edit_similarity exact_match extract faithfulness iexact_match json_equals json_schema
+            edit_similarity every_reply exact_match extract faithfulness iexact_match json_equals
+            json_schema
             json_subset length_between llm_judge max_steps not_contains numeric_close regex_match
             semantic_similarity token_f1 tools_match used_tool wants_run
         """,

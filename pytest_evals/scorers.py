@@ -6,6 +6,7 @@ be called directly, with an answer or with anything that a target may return.
 
 from pytest_evals.scoring.builtin import wants_run
 from pytest_evals.scoring.containing import contains, contains_all, contains_word, not_contains
+from pytest_evals.scoring.every_reply import every_reply
 from pytest_evals.scoring.judges import answer_relevance, correctness, faithfulness, llm_judge
 from pytest_evals.scoring.numeric import numeric_close
 from pytest_evals.scoring.score import Score
@@ -29,6 +30,7 @@ __all__ = [
     "contains_word",
     "correctness",
     "edit_similarity",
+    "every_reply",
     "exact_match",
     "extract",
     "faithfulness",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextvars import ContextVar
 from copy import copy, deepcopy
+from time import perf_counter
 from typing import Any, Self
 
 from pytest_evals.agents import merging
@@ -25,7 +26,7 @@ _IMPORTED_LATE = (
     "for its sub-agents to be seen. Put `import {0}` at the top of the file."
 )
 _NO_CONTEXT = """\
-record_step() was called from a thread that does not know which case it works for. \
+{0}() was called from a thread that does not know which case it works for. \
 Start the work in a copy of the case's context:
 
     pool.submit(contextvars.copy_context().run, work, argument)"""
@@ -41,7 +42,13 @@ class Recording:
     out, `steps` and `usage` give the last two.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, reads_spans: bool = False) -> None:
+        #: When the call began, by `perf_counter`. A step's "start" counts from here.
+        self.began = perf_counter()
+        #: The values that `record_metric` was given, by name.
+        self.metrics: dict[str, list[float]] = {}
+        #: The grade of each document that retrieval scorers took for relevant, by id.
+        self.relevant: dict[str, float] = {}
         #: The tokens of each call of a built-in judge.
         self.judged: list[Usage | None] = []
         #: The Score that each of those calls gave, even if a scorer then made another of it.
@@ -113,7 +120,7 @@ class Recording:
         usage = self._calls.total(run.usage, responses, has_further_turns=has_further_turns)
         return AgentRun.exactly(run.output, tools, steps, usage)
 
-    def _add(self, step: Step) -> None:
+    def add_step(self, step: Step) -> None:
         if step["type"] == "tool":
             for index, asked in enumerate(self._asked):
                 if asked["name"] == step["name"] and merging.same_call(asked, step):
@@ -128,6 +135,20 @@ class Recording:
                 self._asked.append(step)
 
 
+def current_recording(caller: str) -> Recording | None:
+    """The running case's recording, or None outside an eval. `caller` is named in the error."""
+    recording = _current.get()
+    if recording is None and _open:
+        raise EvalsError(_NO_CONTEXT.format(caller))
+    return recording
+
+
+def record_relevant(grades: Mapping[str, float]) -> None:
+    """Keep what a retrieval scorer took for relevant, so that reports can mark it."""
+    if (recording := _current.get()) is not None:
+        recording.relevant.update(grades)
+
+
 def record_step(step: object = None, /, *, usage: object = None, **fields: object) -> None:
     """Add a step to the trace of the case that is running. Outside an eval it does nothing.
 
@@ -139,16 +160,13 @@ def record_step(step: object = None, /, *, usage: object = None, **fields: objec
     A dict is taken as a step, and further keywords are kept. Values are copied as they are now.
     In a thread of your own, call it within a copy of the case's context.
     """
-    recording = _current.get()
-    if recording is None:
-        if _open:
-            raise EvalsError(_NO_CONTEXT)
+    if (recording := current_recording("record_step")) is None:
         return
     if not fields and (run := _as_run(step)) is not None:
         recording._add_run(run)
         recording._calls.add_response(step, run)
     elif fields or step is not None:
-        recording._add(_described(step, fields))
+        recording.add_step(_described(step, fields))
     if usage is not None:
         recording._calls.add_usage(usage)
 

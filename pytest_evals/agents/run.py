@@ -1,12 +1,13 @@
 """What an agent did for one input, in the same form for every SDK."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from typing import Any, Self
 
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage
 from pytest_evals.errors import EvalsError
-from pytest_evals.store.records import Step, Usage
+from pytest_evals.store.records import Ending, Message, Step, Usage
 
 
 class ReportedError(str):
@@ -34,7 +35,7 @@ class AgentRun:
     """
 
     __slots__ = (
-        *("output", "tools_used", "steps", "usage", "error"),
+        *("output", "tools_used", "steps", "usage", "error", "messages", "ended"),
         *("accept_cut_off", "declared", "framework", "is_read", "is_response"),
     )
 
@@ -59,6 +60,10 @@ class AgentRun:
             self.tools_used = tools_shown(self.steps)
         self.usage: Usage | None = read_usage(usage)
         self.error: str | None = error_text(error) if error else None
+        #: The user's and the assistant's texts, if this is the run of a conversation.
+        self.messages: list[Message] | None = None
+        #: What ended the conversation, if `Meta.user` held it: "user" or "max_turns".
+        self.ended: Ending | None = None
         self.accept_cut_off = accept_cut_off
         # Whether `output` is the answer already. Reading it again could take a part of it
         # for reasoning.
@@ -87,6 +92,23 @@ class AgentRun:
         run.tools_used, run.steps, run.usage, run.error = tools_used, steps, usage, error
         run.is_read = True
         return run
+
+    def with_output(self, output: Any) -> Self:
+        """A copy in which only `output` is to be scored: a part of the answer, or one reply."""
+        run = copy(self)
+        run.output, run.is_read = output, True
+        return run
+
+    @property
+    def retrieved(self) -> list[dict[str, Any]] | None:
+        """The documents of all retrievals, in order, each with an "id", a "text" or both.
+
+        None means that no retrieval was recorded, and an empty list that one found nothing.
+        """
+        retrievals = [step for step in self.steps if step["type"] == "retrieval"]
+        if not any("documents" in step for step in retrievals):
+            return None
+        return [document for step in retrievals for document in step.get("documents", ())]
 
     def parts(self) -> list["AgentRun"]:
         """The run of each response or result that this one was read from."""

@@ -27,7 +27,7 @@ def tools_shown(steps: list[Step]) -> list[str] | None:
     if names := tool_names(steps):
         return names
     kinds = {step["type"] for step in steps}
-    if "model" in kinds and kinds <= {"model", "note", "reasoning"}:
+    if "model" in kinds and kinds <= {"model", "note", "reasoning", "retrieval"}:
         return []
     return None
 

@@ -38,6 +38,7 @@ def describe(plan: Plan, root: Path, secrets: Secrets) -> EvalResult:
         group_by=options.group_by,
         price=options.price,
         optional=options.optional,
+        opentelemetry=options.opentelemetry,
     )
     return EvalResult.empty(
         cls.__name__,

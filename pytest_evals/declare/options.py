@@ -24,7 +24,10 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     expected_field: str | None = None
     case_id_field: str | None = None
     scorers: dict[str, Any] = {}
-    threshold: float = 1.0
+    environment: Any = None
+    user: Any = None
+    opentelemetry: bool = False
+    threshold: float | dict[str, float] = 1.0
     required: tuple[str, ...] = ()
     max_cases: int | None = None
     fail_fast: bool = False
@@ -144,6 +147,15 @@ def _by_name(example: str) -> Callable[[Any, str], dict[str, Any]]:
     return check
 
 
+def _threshold(value: Any, label: str) -> float | dict[str, float]:
+    if not isinstance(value, Mapping):
+        return check_rate(value, label)
+    bars = _by_name('{"exact": 1, "polite": 0.5}')(value, label)
+    if not bars:
+        raise DeclarationError(f"{label} is an empty dict. Name at least one scorer in it.")
+    return {name: check_rate(bar, f"{label}[{name!r}]") for name, bar in bars.items()}
+
+
 def _gates(value: Any, label: str) -> tuple[MetricBound, ...]:
     gates = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(gate, MetricThreshold) for gate in gates):
@@ -180,7 +192,10 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "expected_field": _field,
     "case_id_field": _field,
     "scorers": _by_name('{"exact": exact_match}'),
-    "threshold": check_rate,
+    "environment": _anything,
+    "user": _anything,
+    "opentelemetry": _flag,
+    "threshold": _threshold,
     "required": _names,
     "max_cases": _whole_number(1),
     "fail_fast": _flag,

@@ -127,13 +127,20 @@ class Plan:
         return (usage.input_tokens * price[0] + usage.output_tokens * price[1]) / 1e6
 
     def decide(self, scores: Mapping[str, float]) -> bool | None:
-        bar = self.options.threshold
-        for name in self.options.required:
-            if name not in scores:
-                raise DeclarationError(
-                    f"Meta.required names {name!r}, which score() did not return. "
-                    f"{suggestion(name, scores)}"
-                )
-            if not reaches(scores[name], bar):
-                return False
-        return reaches(math.fsum(scores.values()) / len(scores), bar) if scores else None
+        threshold = self.options.threshold
+        if isinstance(threshold, dict):
+            return _all_reach(scores, threshold, "threshold")
+        required = self.options.required
+        if required and not _all_reach(scores, dict.fromkeys(required, threshold), "required"):
+            return False
+        return reaches(math.fsum(scores.values()) / len(scores), threshold) if scores else None
+
+
+def _all_reach(scores: Mapping[str, float], bars: Mapping[str, float], option: str) -> bool:
+    for name in bars:
+        if name not in scores:
+            raise DeclarationError(
+                f"Meta.{option} names {name!r}, which score() did not return. "
+                f"{suggestion(name, scores)}"
+            )
+    return all(reaches(scores[name], bar) for name, bar in bars.items())

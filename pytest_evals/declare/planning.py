@@ -91,6 +91,12 @@ def _check_scoring(plan: Plan) -> None:
         raise DeclarationError(
             f"Scorer {name!r} needs a reference. Set Meta.expected_field to the field with it."
         )
+    bars = options.threshold if isinstance(options.threshold, dict) else {}
+    if bars and (unset := [name for name in options.required if name not in bars]):
+        raise DeclarationError(
+            f"Meta.required names {unset[0]!r}, but Meta.threshold gives it no value to reach. "
+            "Add it to Meta.threshold, which requires every scorer that it names."
+        )
     if plan.own_score:
         return
     if not plan.scorers and not plan.own_decide:
@@ -98,12 +104,13 @@ def _check_scoring(plan: Plan) -> None:
             'There is no scorer. Set Meta.scorers, such as {"exact": exact_match}, or override '
             "score()."
         )
-    for name in options.required:
-        if name not in options.scorers:
-            raise DeclarationError(
-                f"Meta.required names {name!r}, which is not in Meta.scorers. "
-                f"{suggestion(name, options.scorers)}"
-            )
+    for option, names in (("threshold", bars), ("required", options.required)):
+        for name in names:
+            if name not in options.scorers:
+                raise DeclarationError(
+                    f"Meta.{option} names {name!r}, which is not in Meta.scorers. "
+                    f"{suggestion(name, options.scorers)}"
+                )
 
 
 def _scorer_needing_reference(plan: Plan) -> str | None:

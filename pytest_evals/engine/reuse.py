@@ -131,5 +131,11 @@ def _why_not_scorable(job: CaseJob, stored: Trial) -> str | None:
 
 def without_scores(stored: _TrialT) -> _TrialT:
     return replace(
-        stored, scores={}, reasons={}, judge_replies=None, unreadable=(), judge_usage=None
+        stored,
+        scores={},
+        reasons={},
+        judge_replies=None,
+        unreadable=(),
+        judge_usage=None,
+        relevant=None,
     )

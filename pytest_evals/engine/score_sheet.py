@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_evals.agents.metrics import mean_metrics
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.engine.callers import CaseTimeout
@@ -65,6 +66,10 @@ class ScoreSheet:
                 note_error(record, error, "scorer", self._secrets, scorer=name)
                 first_error = first_error or error
         self._write_tokens(record, detailed)
+        if self.recording.relevant:
+            record.relevant = Snapshot(self._secrets).value(self.recording.relevant)
+        if self.recording.metrics:
+            record.metrics = (record.metrics or {}) | mean_metrics(self.recording.metrics)
         if detailed or self.recording.verdicts:
             self._write_reasons_and_replies(record, detailed)
         return first_error

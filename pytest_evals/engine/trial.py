@@ -7,10 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_evals.agents.containers import PLAIN_TYPES
 from pytest_evals.agents.failures import cause_of
+from pytest_evals.agents.metrics import mean_metrics
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.results import UnreadableResult, plain_run, read_result
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.streams import stream_reader
 from pytest_evals.datasets.case import Case
 from pytest_evals.declare.methods import EvalMethods
 from pytest_evals.engine.attempts import Attempts
@@ -114,8 +117,10 @@ class TrialRun:
         self._has_called_target = True
         self._make_instance()
         began = perf_counter()
-        with Recording() as self._recording:
+        with Recording(self._plan.options.opentelemetry) as self._recording:
             output = await caller.call(self._call_target, self._plan.is_async)
+            if type(output) not in PLAIN_TYPES and (reader := stream_reader(output)):
+                output = await caller.call(partial(reader.call, output), reader.is_async)
         self.record.latency = perf_counter() - began
         return self._read(output, self._recording)
 
@@ -140,6 +145,8 @@ class TrialRun:
             read = None
         returned = read or plain_run(output)
         run = recording.merged(returned, output)
+        if recording.metrics:
+            self.record.metrics = mean_metrics(recording.metrics)
         self._recording = None
         if isinstance(output, str):
             output = run.output  # Any reasoning block has gone to the trace.
@@ -166,6 +173,7 @@ class TrialRun:
         record.scores, record.reasons = dict(stored.scores), dict(stored.reasons)
         record.judge_replies, record.unreadable = stored.judge_replies, stored.unreadable
         record.judge_usage = stored.judge_usage
+        record.metrics, record.relevant = stored.metrics, stored.relevant
         return restore_output(stored)
 
     def _publish_unfinished(self) -> None:

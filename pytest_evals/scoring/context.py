@@ -21,3 +21,7 @@ class TrialContext(Struct, gc=False):
     input: Any
     #: The dataset's whole row. It is None if a scorer is called directly without one.
     case: Any
+    #: The trial's environment, or None if the eval declares none.
+    env: Any = None
+    #: Whether `run.output` is only a part of what was said, which a judge is to grade by itself.
+    is_part: bool = False

@@ -12,6 +12,7 @@ from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale
 from pytest_evals.scoring.score import ScorerError
+from pytest_evals.scoring.transcript import answer_sections
 from pytest_evals.scoring.values import as_text
 
 _GENERAL = (
@@ -140,7 +141,7 @@ def _sections(question: _Question, context: TrialContext) -> dict[str, str]:
         sections["context"] = as_text(context.case[field])
     if question.shows_reference and not is_missing(context.expected):
         sections["reference"] = as_text(context.expected)
-    return sections | {"answer": as_text(context.run.output)}
+    return sections | answer_sections(context)
 
 
 def _prompt(sections: dict[str, str], scale: Scale) -> str:

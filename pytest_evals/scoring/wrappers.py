@@ -130,5 +130,4 @@ def _extracted(pattern: re.Pattern[str], inner: BoundScorer, context: TrialConte
             part = match[1]
     if part is None:
         return Score(0, f"no match for {shown(pattern.pattern)}")
-    narrowed = run.exactly(part, run.tools_used, run.steps, run.usage, run.error)
-    return (yield inner.call(replace(context, run=narrowed)))
+    return (yield inner.call(replace(context, run=run.with_output(part), is_part=True)))

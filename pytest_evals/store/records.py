@@ -4,7 +4,7 @@ A field without a default is always written; one that holds its default is left 
 """
 
 from collections import Counter
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -16,13 +16,27 @@ NO_TIME = "1970-01-01T00:00:00+00:00"
 NO_FILE = "<interactive>"
 
 Status: TypeAlias = Literal["passed", "failed", "errored", "undecided", "skipped"]
-Stage: TypeAlias = Literal["fixture", "target", "scorer"]
+Stage: TypeAlias = Literal["fixture", "environment", "user", "target", "scorer"]
+# Who or what ended a conversation.
+Ending: TypeAlias = Literal["user", "max_turns"]
 RegressionRule: TypeAlias = Literal["any", "significant"]
 
 # One step of a trace. "type" is "model" (with "content"), "tool" (with "name" and, where known,
-# "arguments", "result" and "error"), "note" or "reasoning" (both with "content"). A user's own
-# keys are kept.
+# "arguments", "result" and "error"), "retrieval" (with "documents" in rank order, each a dict with
+# "id", "text" or both), "note" or "reasoning" (both with "content"). A user's own keys are kept.
+#
+# Where they are known, a step also has these:
+# - "start" and "duration", in seconds. The trial's first call of the target starts at 0.
+# - "span", which names the step, and "parent", the "span" of the step inside which it ran.
+# - "turn", in a conversation: the number of the user's message that it answers, from 1.
 Step: TypeAlias = dict[str, Any]
+
+
+class Message(TypedDict):
+    """What the user or the assistant said in a conversation, without any tool traffic."""
+
+    role: Literal["user", "assistant"]
+    content: str
 
 
 class Usage(Struct, frozen=True):
@@ -96,6 +110,19 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     retries: int = 0
     # Taken from an earlier run by --eval-resume or --eval-rescore, with no call of the target.
     reused: bool = False
+    # The conversation, if the eval has a `Meta.user` or the target returned a list of messages.
+    messages: list[Message] | None = None
+    # None unless a `Meta.user` held the conversation to its end.
+    ended: Ending | None = None
+    # The simulated user's tokens, and whether some call of it gave no count.
+    user_usage: Usage | None = None
+    user_usage_unknown: bool = False
+    # The mean of the values that `record_metric` was given, by name.
+    metrics: dict[str, float] | None = None
+    # The grade of each document that retrieval scorers took for relevant, by id.
+    relevant: dict[str, float] | None = None
+    # For each score that was read from the environment, what identifies the scorer's code.
+    env_scorers: dict[str, str] | None = None
 
 
 class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
@@ -146,7 +173,8 @@ class Declaration(Struct, kw_only=True, omit_defaults=True):
     input_field: str = "input"
     expected_field: str | None = None
     case_id_field: str | None = None
-    threshold: float = 1.0
+    # One bar for the mean of all scores, or a bar for each scorer that is named.
+    threshold: float | dict[str, float] = 1.0
     required: tuple[str, ...] = ()
     repeats: int = 1
     min_passes: int = 1
@@ -157,6 +185,13 @@ class Declaration(Struct, kw_only=True, omit_defaults=True):
     price: tuple[float, float] | None = None
     # The eval may be skipped as a whole without failing a gate.
     optional: bool = False
+    environment: str | None = None
+    user: str | None = None
+    opentelemetry: bool = False
+
+    def threshold_of(self, scorer: str) -> float | None:
+        """The bar that a scorer's scores are set against. None if it is only reported."""
+        return self.threshold.get(scorer) if isinstance(self.threshold, dict) else self.threshold
 
     @property
     def scorer_names(self) -> list[str]:

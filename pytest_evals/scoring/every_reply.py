@@ -1,0 +1,5 @@
+"""Scoring each reply of a conversation."""
+
+
+def every_reply() -> object:
+    raise NotImplementedError
