@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -91,8 +92,10 @@ class Evaluation:
             self._recorder.stop(INTERRUPTED)
             if running.cancel():
                 self._recorder.finish()
-            else:
-                running.exception()  # This returns once the run is stored.
+            # The loop has to go on until the run is stored, as environments are torn down on it.
+            while not running.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.01)
             raise
         finally:
             pool.shutdown()

@@ -66,6 +66,9 @@ _KEY_OR_QUOTA_WORDS = re.compile(
 _GOOGLE_RETRY_DELAY = re.compile(r"""retryDelay["']: ?["']([\d.]+)s""")
 
 _LOOP_ERRORS = ("is bound to a different event loop", "Event loop is closed")
+_ONE_THREAD = """\
+Async code, and the tools that an SDK runs, are on other threads than sync code is. Connect with \
+sqlite3.connect(..., check_same_thread=False), and give each trial its own connection."""
 _ONE_LOOP = """\
 An async client was used from more than one event loop, as happens with run_sync() or \
 asyncio.run() in a target or judge. Pass the agent itself, or await it:
@@ -120,7 +123,15 @@ def advice(error: BaseException) -> str | None:
     """The fix for an error whose own message does not give it."""
     if any(map(_is_loop_error, _chain(error))):
         return _ONE_LOOP
+    if any(
+        "SQLite objects created in a thread" in str(one) for one in _chain(error) if _is_sqlite(one)
+    ):
+        return _ONE_THREAD
     return None
+
+
+def _is_sqlite(error: Exception) -> bool:
+    return type(error).__module__ == "sqlite3"
 
 
 def cause_of(error: str | None) -> FailedResponse | None:

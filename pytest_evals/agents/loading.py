@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +31,12 @@ class LoadedModel:
         self._model: object = None
         self._failure: tuple[Exception, TracebackType | None] | None = None
 
-    def call(self, input: object) -> object:
+    def call(self, input: object, **keywords: object) -> object:
         """Run the model, where `load()` and the method are both sync."""
         self._load()
-        return getattr(self._model, self._method)(input)
+        return getattr(self._model, self._method)(input, **keywords)
 
-    async def call_async(self, input: object) -> object:
+    async def call_async(self, input: object, **keywords: object) -> object:
         """Run the model, where either is async. The sync one runs in a thread."""
         import asyncio
 
@@ -48,8 +49,8 @@ class LoadedModel:
                         self._keep(owner, await owner.load())
         elif self._model is None:
             await asyncio.to_thread(self._load)
-        method = getattr(self._model, self._method)
-        result = method(input) if is_async(method) else await asyncio.to_thread(method, input)
+        call = partial(getattr(self._model, self._method), input, **keywords)
+        result = call() if is_async(call) else await asyncio.to_thread(call)
         return await result if isinstance(result, Awaitable) else result
 
     def _load(self) -> None:

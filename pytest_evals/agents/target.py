@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from pytest_evals.agents.chat import Chat
 from pytest_evals.errors import DeclarationError, EvalsError
 
 
@@ -17,11 +18,33 @@ class Target(NamedTuple):
     is_async: bool
     #: The same in every run. It is never a repr, which may hold a key.
     name: str
+    #: Takes the input and the trial's environment. It is None if the target has no use for one.
+    call_with_env: Callable[[Any, Any], Any] | None = None
+    #: Given the trial's environment, starts a conversation. It is None if the target keeps no
+    #: history of its own, and so is to be called with all the messages so far.
+    new_chat: Callable[[Any], Chat] | None = None
+
+    def call_in(self, env: Any, input: Any) -> Any:
+        """Call it within a trial, whose environment is None if it has none."""
+        if self.call_with_env is None:
+            return self.call(input)
+        return self.call_with_env(input, env)
 
 
 def is_async(function: object) -> bool:
     """Whether it is declared with `async def`, also behind a partial or as a `__call__`."""
-    return inspect.iscoroutinefunction(function_behind(function))
+    behind = function_behind(function)
+    return inspect.iscoroutinefunction(behind) or inspect.isasyncgenfunction(behind)
+
+
+def takes_env(function: Any) -> bool:
+    """Whether it has a parameter named `env` that is still open."""
+    if isinstance(function, partial) and "env" in function.keywords:
+        return False
+    try:
+        return "env" in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # Some built-ins have no signature.
+        return False
 
 
 def function_behind(function: object) -> object:

@@ -38,6 +38,8 @@ def describe(plan: Plan, root: Path, secrets: Secrets) -> EvalResult:
         group_by=options.group_by,
         price=options.price,
         optional=options.optional,
+        environment=text(plan.environment.name) if plan.environment else None,
+        user=text(plan.user.description) if plan.user else None,
         opentelemetry=options.opentelemetry,
     )
     return EvalResult.empty(

@@ -16,7 +16,7 @@ class Defaults(Protocol):
     given_target: Any
 
     def dataset_cases(self) -> Iterator[Case]: ...
-    def call_target(self, case: Case) -> Any: ...
+    def call_target(self, case: Case, env: Any) -> Any: ...
     def decide(self, scores: Mapping[str, float]) -> bool | None: ...
 
 
@@ -46,6 +46,8 @@ class EvalMethods:
 
     # Overrides add fixtures as parameters, which only an open signature lets type checkers accept.
     if TYPE_CHECKING:
+        #: The trial's environment, in `predict` and `score`, if `Meta.environment` is set.
+        env: Any
 
         def predict(self, case: Case, *fixtures: Any, **named: Any) -> Any: ...
         def score(self, case: Case, output: Any, *fixtures: Any, **named: Any) -> Any: ...
@@ -53,7 +55,7 @@ class EvalMethods:
 
         def predict(self, case):
             """Call the target with the case's input. An async target gives an awaitable."""
-            return self._defaults.call_target(case)
+            return self._defaults.call_target(case, vars(self).get("env"))
 
         def score(self, case, output):
             """Apply `Meta.scorers` to what `predict` returned. Return a dict, or one score.

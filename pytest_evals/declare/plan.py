@@ -9,9 +9,11 @@ from typing import Any
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.targets import Target, resolve_target
+from pytest_evals.agents.users import ScriptedUser, SimulatedUser, User, resolve_user
 from pytest_evals.analysis.threshold import reaches
 from pytest_evals.datasets.case import Case
 from pytest_evals.datasets.sources import iter_rows
+from pytest_evals.declare.environment import EnvironmentFactory, resolve_environment
 from pytest_evals.declare.meta import (
     extra_parameters,
     overrides,
@@ -22,6 +24,7 @@ from pytest_evals.declare.rows import PlannedCase
 from pytest_evals.errors import DeclarationError, suggestion
 from pytest_evals.scoring.binding import bind
 from pytest_evals.scoring.context import TrialContext
+from pytest_evals.scoring.describing import digest
 from pytest_evals.store.records import EvalResult, Usage
 
 _ASYNC_CONCURRENCY = 16
@@ -35,6 +38,8 @@ class Plan:
     Attributes:
         given_target: The target as it was declared.
         target: The same as one way of calling it. None if only `predict()` knows how to.
+        environment, user: Those options, checked. Each is None if it is not set.
+        needs_input: Whether every row must have the input field.
         own_predict, own_score, own_decide: Whether the class overrides that method.
         predict_fixtures, score_fixtures: The fixtures that those overrides ask for.
         concurrency: The eval's own limit, or else the default for its kind of target.
@@ -56,10 +61,16 @@ class Plan:
         self.own_predict = overrides(cls, "predict")
         self.own_score = overrides(cls, "score")
         self.own_decide = overrides(cls, "decide")
-        self.predict_fixtures = extra_parameters(cls, "predict", "case")
+        self.environment = self._resolved_environment()
+        self.user = self._resolved_user()
+        asked = extra_parameters(cls, "predict", "case")
+        self.predict_fixtures = tuple(n for n in asked if n != "messages" or self.user is None)
         self.score_fixtures = extra_parameters(cls, "score", "case", "output")
         self.scorers = [bind(name, scorer) for name, scorer in options.scorers.items()]
         self.scorer_names = tuple(options.scorers)
+        # A function that plays the user reads the case itself.
+        is_input_read = isinstance(self.user, ScriptedUser | SimulatedUser)
+        self.needs_input = is_input_read or not (self.own_predict or self.user)
         self.needs_instance = self.own_predict or self.own_score or self.own_decide
         self.scores_without_waiting = not self.own_score and all(one.quick for one in self.scorers)
         self.given_target = options.target if variant is None else options.variants[variant]
@@ -73,9 +84,19 @@ class Plan:
         self.score_is_async = inspect.iscoroutinefunction(cls.score)
         self.concurrency = options.concurrency or (_ASYNC_CONCURRENCY if self.is_async else 1)
 
+    def _resolved_environment(self) -> EnvironmentFactory | None:
+        given = self.options.environment
+        return None if given is None else resolve_environment(given)
+
+    def _resolved_user(self) -> User | None:
+        given = self.options.user
+        return None if given is None else resolve_user(given, self.environment is not None)
+
     def _resolved_target(self) -> Target | None:
+        if self.given_target is None:
+            return None
         try:
-            return None if self.given_target is None else resolve_target(self.given_target)
+            return resolve_target(self.given_target, has_env=self.environment is not None)
         except DeclarationError:
             # An overridden predict() may know how to use what we could not run.
             if not self.own_predict:
@@ -100,10 +121,16 @@ class Plan:
             raise DeclarationError("There is no dataset. Set Meta.dataset, or override cases().")
         return iter_rows(self.options.dataset, self.dataset_folder)
 
-    def call_target(self, case: Case) -> Any:
+    def call_target(self, case: Case, env: Any) -> Any:
+        if self.user:
+            raise DeclarationError(
+                "super().predict() has no message to send in a conversation. Call your agent with "
+                "`messages` instead."
+            )
         if self.target is None:
             raise DeclarationError("super().predict() needs a Meta.target that takes one input.")
-        return self.target.call(case[self.options.input_field or "input"])
+        input = case[self.options.input_field or "input"]
+        return self.target.call_in(env, input) if self.environment else self.target.call(input)
 
     def has_same_target(self, other: "Plan") -> bool:
         """An overridden `predict` may act on anything in its class, so it is like no other."""
@@ -113,12 +140,27 @@ class Plan:
         # Each reading of `agent.run` makes a new method object.
         return ours is theirs or (inspect.ismethod(ours) and ours == theirs)
 
-    def context(self, case: Case, run: AgentRun) -> TrialContext:
-        field, reference = self.options.input_field or "input", self.options.expected_field
+    def input_of(self, case: Case) -> Any:
+        field = self.options.input_field or "input"
         # With its own predict(), an eval needs no input field, and the whole case is the input.
-        given = case if self.own_predict and field not in case else case[field]
+        return case[field] if self.needs_input or field in case else case
+
+    def context(self, case: Case, run: AgentRun, env: Any) -> TrialContext:
+        reference = self.options.expected_field
         expected = case[reference] if reference else None
-        return TrialContext(run, expected, given, case)
+        return TrialContext(run, expected, self.input_of(case), case, env)
+
+    def env_scorer_codes(self, case: PlannedCase) -> dict[str, str]:
+        """For each scorer that takes `env`, a hash of all that its score of this case rests on.
+
+        It is empty for a scorer whose code is in no file, and so cannot be shown to be the same.
+        """
+        return {
+            scorer.name: scorer.env_code
+            and digest(f"{scorer.description} {scorer.env_code} {case.row_digest} {case.digest}")
+            for scorer in self.scorers
+            if scorer.env_code is not None and self.environment
+        }
 
     def cost(self, usage: Usage | None) -> float | None:
         price = self.options.price

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_evals.agents.users import ScriptedUser
 from pytest_evals.datasets.sources import iter_rows
 from pytest_evals.declare.describe import describe
 from pytest_evals.declare.meta import (
@@ -19,6 +20,7 @@ from pytest_evals.declare.mlango_methods import refuse_mlango_methods
 from pytest_evals.declare.options import Options, parse_options
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.rows import CaseBuilder, PlannedCase
+from pytest_evals.declare.scripts import check_scripts
 from pytest_evals.errors import DeclarationError, EvalsError, suggestion
 from pytest_evals.scorers import exact_match
 from pytest_evals.values.secrets import Secrets
@@ -31,12 +33,12 @@ def make_plans(
     try:
         plans = _unloaded_plans(cls, overriding)
         cases = _load_cases(plans[0], secrets)
+        for plan in plans:
+            plan.cases = cases
+            plan.result = describe(plan, root, secrets)
+            plan.key = plan.result.key
     except EvalsError as error:
         raise DeclarationError(secrets.mask(f"{cls.__name__}: {error}")) from None
-    for plan in plans:
-        plan.cases = cases
-        plan.result = describe(plan, root, secrets)
-        plan.key = plan.result.key
     return plans
 
 
@@ -57,6 +59,8 @@ def _unloaded_plans(cls: type[EvalMethods], overriding: Mapping[str, Any]) -> li
     _check_methods(cls)
     plans = [Plan(cls, options, variant, dataset_folder) for variant in options.variants or [None]]
     _check_scoring(plans[0])
+    _check_environment(plans[0])
+    _check_conversation(plans[0])
     return plans
 
 
@@ -113,6 +117,30 @@ def _check_scoring(plan: Plan) -> None:
                 )
 
 
+def _check_environment(plan: Plan) -> None:
+    if plan.environment is None:
+        for scorer in plan.scorers:
+            if scorer.needs_env:
+                raise DeclarationError(
+                    f"Scorer {scorer.name!r} asks for `env`, but Meta.environment is not set."
+                )
+    elif "env" in plan.fixtures(rescoring=False):
+        raise DeclarationError(
+            "predict() or score() has a parameter `env`, which would ask for a fixture. Remove it, "
+            "and read the environment as self.env."
+        )
+
+
+def _check_conversation(plan: Plan) -> None:
+    if not (plan.user and plan.own_predict):
+        return
+    if "messages" not in inspect.signature(plan.cls.predict).parameters:
+        raise DeclarationError(
+            "With Meta.user, predict() is called for each turn and must take the conversation so "
+            "far: `def predict(self, case, messages)`."
+        )
+
+
 def _scorer_needing_reference(plan: Plan) -> str | None:
     return next((scorer.name for scorer in plan.scorers if scorer.needs_expected), None)
 
@@ -126,8 +154,11 @@ def _load_cases(plan: Plan, secrets: Secrets) -> list[PlannedCase]:
     builder = CaseBuilder(
         plan.options,
         secrets,
-        needs_input=not plan.own_predict,
+        needs_input=plan.needs_input,
         needs_reference=_scorer_needing_reference(plan),
         scorer_fields=[(field, scorer.name) for scorer in plan.scorers for field in scorer.fields],
     )
-    return builder.build(rows)
+    cases = builder.build(rows)
+    if isinstance(plan.user, ScriptedUser):
+        check_scripts(cases)
+    return cases

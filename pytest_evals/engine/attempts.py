@@ -24,12 +24,21 @@ class Attempts:
     or the quota was the cause, and how many seconds it is until the next try.
     """
 
-    __slots__ = ("_began", "_most_retries", "_on_refusal", "_waited_until", "retries", "stage")
+    __slots__ = (
+        "_began",
+        "_last_error",
+        "_most_retries",
+        "_on_refusal",
+        "_waited_until",
+        "retries",
+        "stage",
+    )
 
     def __init__(self, most_retries: int, on_refusal: Callable[[Stage, bool, float], None]) -> None:
         self._most_retries = most_retries
         self._on_refusal = on_refusal
         self._began = self._waited_until = perf_counter()
+        self._last_error: Exception | None = None
         self.retries = 0
         self.stage: Stage = "target"
 
@@ -45,9 +54,13 @@ class Attempts:
             try:
                 return await attempt()
             except Exception as error:
+                # One turn of a conversation may have had its own tries, within this one.
+                if error is self._last_error:
+                    raise
                 failure = transient_failure(error)
                 if failure is None:
                     if refuses_key_or_quota(error):
+                        self._last_error = error
                         self._on_refusal(self.stage, True, 0.0)
                     raise
                 refusals += 1
@@ -55,6 +68,7 @@ class Attempts:
                     caller.note_rate_limit(refusals)
                 is_too_long = (failure.retry_after or 0) > _LONGEST_RETRY_AFTER
                 if is_too_long or refusals > self._most_retries:
+                    self._last_error = error
                     self._on_refusal(self.stage, False, 0.0)
                     raise
             self.retries += 1

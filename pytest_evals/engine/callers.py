@@ -5,10 +5,15 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.errors import EvalsError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from pytest_evals.engine.threads import TrialThread
 
 T = TypeVar("T")
 # What users' code returned, or what it raised. Errors travel as values between tasks and
@@ -47,6 +52,17 @@ class Caller:
 
             value, error = shared_loop.run(outcome_of_awaiting(value))
         return unwrap((value, error))
+
+    async def wait_for(self, future: "Future[T]", extra_seconds: float) -> T:
+        """Wait for work that runs elsewhere. It gets a whole time limit, and `extra_seconds`."""
+        return future.result()
+
+    def restart_clock(self) -> None:
+        """Give the calls from now on the whole of the time limit."""
+
+    def keep_to_one_thread(self) -> "TrialThread | None":
+        """Make all sync calls from now on in one thread. Return it, unless it is this one."""
+        return None
 
     def note_rate_limit(self, refusals: int) -> None:
         """The latest call was turned away as one too many, and has now failed so many times."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pytest_evals.analysis.compare import counterparts
 from pytest_evals.engine.inputs import InputWatcher
 from pytest_evals.engine.resuming import (
+    DECIDE_AN_OUTPUT,
     changes_since,
     check_reusable,
     evals_of,
@@ -146,7 +147,8 @@ class EarlierResults:
                     f"not {result.declaration.repeats}. Add --eval-repeats {repeats}."
                 )
             self.outputs[result.key] = old.unfinished + old.cases
-            result.declaration.target = old.declaration.target
+            for option in DECIDE_AN_OUTPUT:
+                setattr(result.declaration, option, getattr(old.declaration, option))
 
     @cached_property
     def durations(self) -> dict[str, dict[str, float]]:

@@ -9,16 +9,16 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 
-from pytest_evals.engine.environment import (
+from pytest_evals.engine.main_program import source_without_a_file, without_resume_keywords
+from pytest_evals.engine.project_files import STANDARD_LIBRARY, is_library, project_file_of
+from pytest_evals.engine.settings import RunSettings
+from pytest_evals.engine.variables import (
     StartingEnvironment,
     dotenv_hash,
     hash_variables,
     is_dotenv,
     variables_named_in,
 )
-from pytest_evals.engine.main_program import source_without_a_file, without_resume_keywords
-from pytest_evals.engine.project_files import STANDARD_LIBRARY, is_library, project_file_of
-from pytest_evals.engine.settings import RunSettings
 from pytest_evals.store.git import relative_name
 from pytest_evals.store.hashes import file_hash, short_hash
 from pytest_evals.store.records import NO_FILE, FileState, Inputs, Run

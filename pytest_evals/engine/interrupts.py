@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 
 class Interrupts:
@@ -15,19 +14,34 @@ class Interrupts:
     """
 
     def __init__(self) -> None:
-        self._is_pending = False
+        #: Whether a signal has come, and the run has yet to stop.
+        self.is_pending = False
+        self._is_postponed = False
 
-    def interrupt(self, *message: str) -> NoReturn:
+    def interrupt(self, *message: str) -> None:
         """Call this from a signal handler."""
-        self._is_pending = True
-        raise KeyboardInterrupt(*message)
+        is_first, self.is_pending = not self.is_pending, True
+        if not (is_first and self._is_postponed):
+            raise KeyboardInterrupt(*message)
+
+    @contextmanager
+    def postponed(self) -> Iterator[None]:
+        """Let a teardown on the main thread finish in spite of one signal. A second ends it."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main:
+            self._is_postponed = True
+        try:
+            yield
+        finally:
+            if is_main:
+                self._is_postponed = False
 
     def raise_if_swallowed(self) -> None:
-        if self._is_pending and threading.current_thread() is threading.main_thread():
+        if self.is_pending and threading.current_thread() is threading.main_thread():
             raise KeyboardInterrupt
 
     def forget(self) -> None:
-        self._is_pending = False
+        self.is_pending = False
 
     @contextmanager
     def watching_ctrl_c(self) -> Iterator[None]:

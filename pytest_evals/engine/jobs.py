@@ -220,6 +220,7 @@ def _combined(trials: list[Trial], passes_needed: int) -> Trial:
         usage=usage,
         cost_usd=math.fsum(costs) if usage and costs else None,
         judge_usage=total_usage(trial.judge_usage for trial in trials),
+        user_usage=total_usage(trial.user_usage for trial in trials),
         retries=sum(trial.retries for trial in trials),
         reused=all(trial.reused for trial in trials),
     )

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_evals.engine.callers import (
     INSTANT_SECONDS,
@@ -18,8 +19,10 @@ from pytest_evals.engine.callers import (
     unwrap,
 )
 from pytest_evals.engine.slots import Slots
-from pytest_evals.engine.threads import DaemonPool, leave_threads_behind
+from pytest_evals.engine.threads import DaemonPool, TrialThread, leave_threads_behind
 from pytest_evals.engine.throttle import Try
+
+T = TypeVar("T")
 
 # How long a cancelled call may take to unwind before it counts as having ignored that.
 _UNWIND_SECONDS = 1.0
@@ -32,7 +35,7 @@ class ThreadCall:
     #: When the function returned, if it has, and left nothing to await.
     returned_at: float | None = None
 
-    def __init__(self, function: Callable[[], Any], pool: DaemonPool) -> None:
+    def __init__(self, function: Callable[[], Any], pool: DaemonPool | TrialThread) -> None:
         self._function = function
         self._loop = asyncio.get_running_loop()
         self.done: asyncio.Future[None] = self._loop.create_future()
@@ -70,6 +73,7 @@ class LoopCaller(Caller):
     last_active: float | None = None
     branches: tuple["LoopCaller", ...] = ()
     _was_cancelled = False
+    _own_thread: TrialThread | None = None
 
     def __init__(
         self,
@@ -82,12 +86,12 @@ class LoopCaller(Caller):
         self._slots = slots
         self._try = current_try
         self._pool = pool
-        self._seconds_left = self._seconds_left_before_call = seconds_left
+        self._time_limit = self._seconds_left = self._seconds_left_before_call = seconds_left
         self._on_unresponsive = on_unresponsive
 
     async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
         self.last_active = began = time.monotonic()
-        in_thread = None if is_async else ThreadCall(function, self._pool)
+        in_thread = None if is_async else ThreadCall(function, self._own_thread or self._pool)
         if self._seconds_left is None:
             return unwrap(await _outcome(function, in_thread))
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -114,6 +118,26 @@ class LoopCaller(Caller):
         self._was_cancelled = True
         task.cancel()
         self._timer = asyncio.get_running_loop().call_later(_UNWIND_SECONDS, self._on_unresponsive)
+
+    async def wait_for(self, future: Future[T], extra_seconds: float) -> T:
+        if not future.done():
+            seconds = self._time_limit and self._time_limit + extra_seconds
+            self.deadline = seconds and time.monotonic() + seconds
+            try:
+                await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+            finally:
+                self.deadline = None
+        if not future.done():
+            leave_threads_behind()
+            raise CaseTimeout
+        return future.result()
+
+    def restart_clock(self) -> None:
+        self._seconds_left = self._time_limit
+
+    def keep_to_one_thread(self) -> TrialThread:
+        self._own_thread = TrialThread(self._pool)
+        return self._own_thread
 
     def note_rate_limit(self, refusals: int) -> None:
         self._slots.throttle.refused(self._try, refusals)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 
 from pytest_evals.analysis.changes import changed_inputs, listed
-from pytest_evals.engine.environment import is_dotenv
 from pytest_evals.engine.settings import RunSettings
+from pytest_evals.engine.variables import is_dotenv
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.git import tracked_changes
 from pytest_evals.store.journal import is_in_progress
@@ -13,6 +13,7 @@ from pytest_evals.store.records import NO_FILE, NO_TIME, EvalResult, Inputs, Run
 from pytest_evals.store.runs import Store
 
 _START_AFRESH = "Run without --eval-resume to start afresh."
+DECIDE_AN_OUTPUT = ("target", "environment", "user", "opentelemetry")
 _DECIDE_A_SCORE = (
     *("scorers", "input_field", "expected_field", "case_id_field"),
     *("threshold", "required", "repeats", "min_passes"),
@@ -158,9 +159,7 @@ def changes_since(
 
 
 def _changed_options(earlier: Run, run: Run, *, calls_target: bool) -> Iterable[str]:
-    options = list(_DECIDE_A_SCORE)
-    if calls_target:
-        options.insert(0, "target")
+    options = DECIDE_AN_OUTPUT + _DECIDE_A_SCORE if calls_target else _DECIDE_A_SCORE
     earlier_evals = evals_of(earlier)
     for result in run.evals:
         old = earlier_evals.get(result.key, result)

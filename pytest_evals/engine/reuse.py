@@ -1,6 +1,6 @@
 """What is left to do for a case, given the results that earlier runs and workers stored."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TypeVar
 
 from msgspec import Struct
@@ -94,6 +94,7 @@ def _resume(job: CaseJob, number: int, stored: Trial | None) -> None:
     else:
         if job.plan.own_score:
             stored = without_scores(stored)
+        stored = _without_stale_env_scores(job, stored)
         job.todo.append((number, None if _why_not_scorable(job, stored) else stored))
 
 
@@ -110,11 +111,12 @@ def _rescore(job: CaseJob, number: int, outputs: dict[int, Trial], begun: Trial 
         missing = without_output("errored", trial=number, error=_NO_OUTPUT, errored_in="target")
         job.trials.append(missing)
         return
-    if stored.latency is None or stored.errored_in in ("target", "fixture"):
+    if stored.latency is None or stored.errored_in not in (None, "scorer"):
         job.reuse(stored)
         return
     keeps_scores = begun and begun.errored_in == "scorer" and not job.plan.own_score
     stored = begun if begun and keeps_scores else without_scores(stored)
+    stored = _without_stale_env_scores(job, stored)
     if reason := _why_not_scorable(job, stored):
         refused = replace(stored, status="errored", errored_in="scorer", error=reason, note=None)
         refused.unscorable = True
@@ -130,12 +132,31 @@ def _why_not_scorable(job: CaseJob, stored: Trial) -> str | None:
 
 
 def without_scores(stored: _TrialT) -> _TrialT:
+    """Scores that were read from an environment stay, as nothing could give them again."""
+    unscored = _with_only(stored, stored.env_scorers or ())
+    unscored.judge_usage = unscored.relevant = None
+    return unscored
+
+
+def _without_stale_env_scores(job: CaseJob, stored: Trial) -> Trial:
+    if not stored.env_scorers:
+        return stored
+    today = job.plan.env_scorer_codes(job.case)
+    stale = {
+        name for name, code in stored.env_scorers.items() if not code or today.get(name) != code
+    }
+    kept = _with_only(stored, stored.scores.keys() - stale)
+    kept.env_scorers = {name: today[name] for name in stored.env_scorers.keys() - stale} or None
+    return kept
+
+
+def _with_only(stored: _TrialT, scorers: Container[str]) -> _TrialT:
+    """The trial with the scores, reasons and replies of these scorers alone."""
+    replies = stored.judge_replies or {}
     return replace(
         stored,
-        scores={},
-        reasons={},
-        judge_replies=None,
-        unreadable=(),
-        judge_usage=None,
-        relevant=None,
+        scores={name: score for name, score in stored.scores.items() if name in scorers},
+        reasons={name: reason for name, reason in stored.reasons.items() if name in scorers},
+        judge_replies={name: reply for name, reply in replies.items() if name in scorers} or None,
+        unreadable=tuple(name for name in stored.unreadable if name in scorers),
     )

@@ -166,6 +166,8 @@ class Runner:
     def close(self) -> None:
         """Give up on anything that is still in flight, and end the idle threads."""
         self.stop(Stopped("everything"))
+        if self._scheduler:
+            self._scheduler.wait_for_teardowns()
 
     def publish(self, event: Event) -> None:
         self._listener(event)

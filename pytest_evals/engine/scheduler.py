@@ -17,6 +17,7 @@ from pytest_evals.engine.limits import Limits, Pacer
 from pytest_evals.engine.loop_caller import LoopCaller
 from pytest_evals.engine.slots import Slots
 from pytest_evals.engine.stopping import StopState
+from pytest_evals.engine.teardowns import Teardowns
 from pytest_evals.engine.threads import BorrowedLoop, DaemonPool, leave_threads_behind, shared_loop
 from pytest_evals.engine.throttle import Throttle
 from pytest_evals.engine.trial import TrialRun
@@ -59,6 +60,7 @@ class Scheduler:
         _slots: Decides when the next trial may start.
         _borrowed: The loop of a fixture or of `aevaluate()`'s caller, if trials run on one. It is
             kept running between waits for as long as there is work, since time limits run on too.
+        _teardowns: The environments that are still open although their trials have left.
         _fatal: An exception that ends the run, such as `pytest.exit`, for the waiting thread.
     """
 
@@ -71,6 +73,7 @@ class Scheduler:
         self._changed = threading.Condition()
         self._fatal: BaseException | None = None
         self._pool = DaemonPool()
+        self._teardowns = Teardowns(setup.secrets)
         self._plan = setup.plan
         # Whether the waiting thread wants to hear of each result, and whether there is a new one.
         self._reports_results = self._has_new_result = False
@@ -124,6 +127,12 @@ class Scheduler:
         """Wait for the trials that are in flight although nobody is going to wait for them."""
         if not self._fatal and any(map(self._is_unwanted, self._in_flight.copy())):
             self._wait(lambda: not any(map(self._is_unwanted, self._in_flight)))
+        self.wait_for_teardowns()
+
+    def wait_for_teardowns(self) -> None:
+        if self._borrowed and self._teardowns.are_pending:
+            self._borrowed.keep_running()
+        self._teardowns.wait()
         self._hand_back_if_idle()
 
     def overrule(self, job: CaseJob, result: CaseResult) -> None:
@@ -194,6 +203,7 @@ class Scheduler:
         flight = self._in_flight.pop(trial)
         trial.job.running -= 1
         leave_threads_behind()
+        self._teardowns.take_over(trial)
         self._call_on_loop(flight.task.cancel)
         self._call_on_loop(partial(self._slots.give_back, flight.limits))
 
@@ -225,6 +235,8 @@ class Scheduler:
                 trial.job.finish_trial(trial.timed_out_record(why))
         shared_loop.forget()
         self._attach(None)
+        for trial in stuck:
+            self._teardowns.take_over(trial, is_loop_blocked=True)
         self._call_on_loop(self._fill_slots)
 
     def _call_on_loop(self, callback: Callable[[], object]) -> None:
@@ -286,6 +298,8 @@ class Scheduler:
             flight = self._in_flight.pop(trial, None)
             if flight is None:
                 return
+            if trial.environment:
+                self._teardowns.take_over(trial)
             trial.deliver(record)
             self._slots.give_back(flight.limits)
             self._has_new_result = self._reports_results

@@ -83,7 +83,8 @@ class ScoreMethod:
             except (Exception, SystemExit) as error:
                 self._sheet.add_error(str(name), error)
 
-        if self._is_concurrent:
+        # Any of them may use the environment, which is for one scorer at a time.
+        if self._is_concurrent and self._plan.environment is None:
             await asyncio.gather(*map(await_score, pending))
         else:
             for name in pending:
@@ -94,7 +95,7 @@ class ScoreMethod:
         """What `super().score()` returns. A scorer that raised is left out, and errors the case."""
         is_own_output = output is self._output
         run = self._context.run if is_own_output else self._run_with_answer(output)
-        context = self._plan.context(case, run)
+        context = self._plan.context(case, run, self._context.env)
         scores = self._declared if is_own_output else {}
         returned = {}
         for scorer in self._plan.scorers:
@@ -117,7 +118,9 @@ class ScoreMethod:
         if part.tools_used is not None and part.steps == whole.steps:
             return part
         tools = part.tools_used if whole.tools_used is None else whole.tools_used
-        return AgentRun.exactly(part.output, tools, whole.steps or part.steps, whole.usage)
+        run = AgentRun.exactly(part.output, tools, whole.steps or part.steps, whole.usage)
+        run.messages, run.ended = whole.messages, whole.ended
+        return run
 
     def _raise_any_refusal(self) -> None:
         """A rate limit has to reach the retry loop, which waits and calls `score()` again."""

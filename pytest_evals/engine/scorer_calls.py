@@ -45,11 +45,15 @@ class ScorerCalls:
     thread costs far more than they do. If that branch turns out to wait, each scorer that it has
     not reached gets a branch too.
 
+    Scorers that take `env` share the first branch, and so the environment's thread, and run one
+    at a time.
+
     `on_slow_score` is called after a score that took time, and so was probably paid for, if other
-    scorers are still to finish.
+    scorers are still to finish. A score read from the environment counts as paid for too, as only
+    a new trial could give it again.
     """
 
-    __slots__ = ("_attempts", "_context", "_count", "_on_slow_score", "_sheet")
+    __slots__ = ("_attempts", "_context", "_count", "_env_queue", "_on_slow_score", "_sheet")
 
     def __init__(
         self,
@@ -62,13 +66,17 @@ class ScorerCalls:
         self._sheet = sheet
         self._attempts = attempts
         self._on_slow_score = on_slow_score
+        self._env_queue: deque[BoundScorer] | None = None
 
     async def call(self, scorers: list[BoundScorer], caller: Caller, is_concurrent: bool) -> None:
         self._count = len(scorers)
         shared: deque[BoundScorer] = deque()
         queues = []
+        with_env = []
         for scorer in scorers:
-            if scorer.quick:
+            if scorer.env_code is not None:
+                with_env.append(scorer)
+            elif scorer.quick:
                 try:
                     self._sheet.values[scorer.name] = scorer.call(self._context)
                 except (Exception, SystemExit) as error:
@@ -79,12 +87,16 @@ class ScorerCalls:
                 shared.append(scorer)
         if shared:
             queues.insert(0, shared)
+        if with_env:
+            self._env_queue = deque(with_env)
+            queues.insert(0, self._env_queue)
         if is_concurrent and (len(queues) > 1 or len(shared) > 1):
             await caller.run_branches(
                 self._branches(queues), lambda: self._branches([shared] * len(shared))
             )
-        elif queues:
-            await self._run_branch(queues[0], caller)
+        else:
+            for queue in queues:
+                await self._run_branch(queue, caller)
 
     def _branches(self, queues: list[deque[BoundScorer]]) -> list[Branch]:
         return [partial(self._run_branch, queue) for queue in queues]
@@ -99,14 +111,18 @@ class ScorerCalls:
                 if position.scorer is None:
                     raise
                 self._sheet.add_error(position.scorer.name, error)
+        if queue is self._env_queue and self._has_scorers_left():
+            self._on_slow_score()
+
+    def _has_scorers_left(self) -> bool:
+        return len(self._sheet.values) + len(self._sheet.errors) < self._count
 
     async def _try(self, position: _Position, caller: Caller) -> None:
         assert position.scorer is not None
         value = await caller.call(partial(self._call_in_a_row, position), position.scorer.is_async)
         if position.scorer is not None:
-            sheet = self._sheet
-            sheet.values[position.scorer.name] = value
-            if position.is_slow() and len(sheet.values) + len(sheet.errors) < self._count:
+            self._sheet.values[position.scorer.name] = value
+            if position.is_slow() and self._has_scorers_left():
                 self._on_slow_score()
 
     def _call_in_a_row(self, position: _Position) -> Any:

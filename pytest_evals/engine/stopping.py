@@ -115,7 +115,8 @@ class Outage:
         if type(event) is CaseStarted:
             self._calling_since[event.eval, event.id] = time.monotonic()
         elif type(event) is OutputReady:
-            self._got_through("target")
+            for stage in ("environment", "user", "target"):
+                self._got_through(stage)
         elif type(event) is CaseFinished:
             self._calling_since.pop((event.result.eval, event.result.id), None)
             self._note_verdict(event.result)
@@ -139,7 +140,7 @@ class Outage:
             self._key_refusals[stage] += 1
             if self._key_refusals[stage] < _MOST_KEY_REFUSALS:
                 return None
-            return f"a {stage}'s key or quota was refused {_MOST_KEY_REFUSALS} times in a row"
+            return f"{_one(stage)}'s key or quota was refused {_MOST_KEY_REFUSALS} times in a row"
         self._calling_since[refusal.eval, refusal.id] = now + refusal.wait
         retrying_until = self._retrying_until.get(stage, now)
         self._retrying_until[stage] = max(retrying_until, now + refusal.wait)
@@ -151,4 +152,8 @@ class Outage:
         for (key, _), since in self._calling_since.copy().items():
             if now - since > _REFUSAL_SECONDS and not self._stops.is_stopped(key):
                 return None
-        return f"no call of a {stage} got through to its provider for two minutes"
+        return f"no call of {_one(stage)} got through to its provider for two minutes"
+
+
+def _one(stage: Stage) -> str:
+    return "an environment" if stage == "environment" else f"a {stage}"

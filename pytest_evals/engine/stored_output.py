@@ -12,7 +12,7 @@ JSON cannot hold all that a scorer may look at, so the work is split in two:
 State in globals, files or services is out of sight of both.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -61,6 +61,14 @@ def store_output(
         record.trace, record.tools_used = trace.steps(run.steps), trace.whole(run.tools_used)
         record.agent_run, record.bare_answer = True, returned is run.output
         record.usage = run.usage
+        if run.messages is not None:
+            texts = Snapshot(secrets)
+            record.messages = [
+                {"role": message["role"], "content": texts.text(message["content"])}
+                for message in run.messages
+            ]
+            record.ended = run.ended
+            changes |= texts.changes
         if trace.changes or _is_users_subclass(run):
             # An unknown object in the trace is no loss to the scorers that read only the answer.
             changes |= trace.changes & {"cut", "masked"}
@@ -123,6 +131,7 @@ def _readings_to_store(output: object, stored: object, secrets: Secrets) -> list
 def copy_output(record: Trial, stored: Trial, secrets: Secrets) -> None:
     """Put a stored trial's output in a new record, masking any secret that is known only now."""
     run = AgentRun.exactly(stored.output, stored.tools_used, stored.trace, stored.usage)
+    run.messages, run.ended = stored.messages, stored.ended
     store_output(record, run, run, secrets, is_agent_run=stored.agent_run)
     record.altered = tuple(sorted({*record.altered, *stored.altered}))
     record.retyped, record.bare_answer = stored.retyped, stored.bare_answer
@@ -139,6 +148,7 @@ def restore_output(stored: Trial) -> tuple[Any, AgentRun]:
     output = _output_for_scorers(stored)
     tools, steps = copy_data(stored.tools_used), copy_data(stored.trace)
     run = AgentRun.exactly(output, tools, steps, stored.usage)
+    run.messages, run.ended = copy_data(stored.messages), stored.ended
     if stored.agent_run and not stored.bare_answer:
         return run, run
     return output, run
@@ -151,7 +161,7 @@ def _output_for_scorers(stored: Trial) -> object:
 
 
 def why_not_scorable(
-    stored: Trial, plan: Plan, scorers_left: Iterable[BoundScorer], has_case_fixtures: bool
+    stored: Trial, plan: Plan, scorers_left: Sequence[BoundScorer], has_case_fixtures: bool
 ) -> str | None:
     """Why this trial might score otherwise than it would live, with the fix; None if it cannot.
 
@@ -165,6 +175,8 @@ def why_not_scorable(
             f"The stored output was {' and '.join(stored.altered)}, so it cannot be scored "
             "again. Run the target for this case."
         )
+    if reason := _why_environment_is_needed(plan, scorers_left):
+        return reason
     if reason := _why_state_is_missing(stored, plan, has_case_fixtures):
         return reason
     if plan.own_score and (reason := _why_score_differs(stored)):
@@ -176,15 +188,29 @@ def why_not_scorable(
     return None
 
 
+def _why_environment_is_needed(plan: Plan, scorers_left: Sequence[BoundScorer]) -> str | None:
+    if plan.environment is None:
+        return None
+    if plan.own_score:
+        return _refusal("score() can read self.env", "or use Meta.scorers, which can take `env`")
+    for scorer in scorers_left:
+        if scorer.env_code is not None:
+            return (
+                f"Scorer {scorer.name!r} reads the environment, which a stored run does not keep. "
+                "Its stored score holds only while its name, its file and the case are unchanged. "
+                "Run the target for this case. To rescore in future, give it a file of its own."
+            )
+    return None
+
+
 def _why_state_is_missing(stored: Trial, plan: Plan, has_case_fixtures: bool) -> str | None:
     """The Eval's methods can reach what the target left behind, which a new instance lacks."""
     if not (plan.own_score or plan.own_decide):
         return None
     method = "score()" if plan.own_score else "decide()"
-    if stored.original and stored.original.attributes:
-        return _refusal(
-            f"{method} can read self.{stored.original.attributes[0]}", _RETURN_THE_STATE
-        )
+    for attribute in (stored.original or _NO_DIFFERENCE).attributes:
+        if attribute != "env" or plan.environment is None:
+            return _refusal(f"{method} can read self.{attribute}", _RETURN_THE_STATE)
     if plan.own_predict and (name := _shared_container(plan.cls)):
         fix = f"{_RETURN_THE_STATE} and move {name} out of the class"
         return _refusal(f"{method} can read what predict() put in self.{name}", fix)

@@ -76,6 +76,35 @@ class DaemonPool(ThreadPoolExecutor):
         self._calls.put(None)
 
 
+class TrialThread:
+    """One of a pool's threads, which one trial has to itself until `close`."""
+
+    def __init__(self, pool: DaemonPool) -> None:
+        self._calls: SimpleQueue[tuple[Callable[[], object], Callable[[], object]] | None]
+        self._calls = SimpleQueue()
+        # It has one entry for each call that has not returned.
+        self._unfinished: list[None] = []
+        pool.start(self._serve, lambda: None)
+
+    @property
+    def is_in_call(self) -> bool:
+        return bool(self._unfinished)
+
+    def start(self, work: Callable[[], object], then: Callable[[], object]) -> None:
+        """Call both, after any calls before them. Neither may raise."""
+        self._unfinished.append(None)
+        self._calls.put((functools.partial(contextvars.copy_context().run, work), then))
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call[0]()
+            self._unfinished.pop()
+            call[1]()
+
+
 def leave_threads_behind() -> None:
     """Keep the exit from waiting for a call that was given up on, and hangs in a thread or process.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import Parameter
 from typing import Any
 
 from msgspec.structs import asdict
@@ -12,6 +13,7 @@ from pytest_evals.scoring import autoevals
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, answer_of
+from pytest_evals.scoring.code_hash import code_hash
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe_function
 from pytest_evals.scoring.parameters import arguments_for
@@ -57,7 +59,9 @@ def _unwrapped(scorer: Callable[..., object]) -> Callable[..., object]:
 def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
     layers = (scorer, _unwrapped(scorer), getattr(scorer, "__wrapped__", None))
     wants_run = any(getattr(layer, "wants_run", False) for layer in layers)
-    positional, keywords = arguments_for(scorer, wants_run)
+    positional, keywords, env_default = arguments_for(scorer, wants_run)
+    takes_env = "env" in positional + keywords
+    has_env_default = env_default is not Parameter.empty
     # Most scorers have this signature, and are spared the general way of calling.
     is_usual = positional == ["output", "expected"] and not keywords
 
@@ -67,6 +71,8 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
             returned = scorer(output, context.expected)
         else:
             given = asdict(context) | {"output": output}
+            if context.env is None and has_env_default:
+                given["env"] = env_default
             returned = scorer(*map(given.get, positional), **{key: given[key] for key in keywords})
         if isinstance(returned, (float, int)):
             return returned
@@ -77,5 +83,7 @@ def _bind_function(scorer: Callable[..., Any]) -> BoundScorer:
         describe_function(scorer),
         is_async=is_async(scorer),
         wants_run=wants_run,
+        needs_env=takes_env and not has_env_default,
+        env_code=code_hash(scorer) if takes_env else None,
         reads=Reads.OUTPUT_OBJECT | Reads.RUN_OBJECT if wants_run else Reads.OUTPUT_OBJECT,
     )

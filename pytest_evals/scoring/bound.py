@@ -45,6 +45,10 @@ class BoundScorer(NamedTuple):
     needs_expected: bool = False
     #: It scores what the target did, so a direct call may give it a run that has an error.
     wants_run: bool = False
+    #: It cannot be called without the trial's environment.
+    needs_env: bool = False
+    #: For a scorer that takes `env`, a hash of its code; empty if that is in no file.
+    env_code: str | None = None
     #: The fields of a case that it reads.
     fields: tuple[str, ...] = ()
     #: The parts of a run that it reads.

@@ -1,4 +1,4 @@
-"""Which of output, expected, input and case go to which parameter of a user's scorer."""
+"""Which of output, expected, input, case and env go to which parameter of a user's scorer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.describing import name_of
 
-SUPPLIED = ("output", "expected", "input", "case")
+SUPPLIED = ("output", "expected", "input", "case", "env")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 # A lone parameter with any other name is more likely a factory's.
@@ -20,6 +20,8 @@ class Arguments(NamedTuple):
 
     positional: list[str]
     keywords: list[str]
+    #: The default of a parameter named `env`, which holds in an eval without an environment.
+    env_default: object = Parameter.empty
 
 
 def arguments_for(scorer: Callable[..., object], wants_run: bool) -> Arguments:
@@ -29,6 +31,10 @@ def arguments_for(scorer: Callable[..., object], wants_run: bool) -> Arguments:
         return Arguments(["output", "expected"], [])
     arguments = _assign(scorer, parameters)
     given = arguments.positional + arguments.keywords
+    if "env" in given:
+        # It may judge by the environment alone.
+        default = next(parameter.default for parameter in parameters if parameter.name == "env")
+        return arguments._replace(env_default=default)
     if "output" not in given:
         raise _refusal(scorer, "has no parameter for the output")
     if len(given) == 1 and not wants_run and parameters[0].name not in _NAMES_FOR_OUTPUT:
@@ -84,6 +90,6 @@ def _refusal(scorer: Callable[..., object], fault: str) -> DeclarationError:
     name = name_of(scorer.func if isinstance(scorer, partial) else scorer)
     return DeclarationError(
         f"{name} {fault}. If it is a factory that makes a scorer, call it: {name}(...). "
-        "Otherwise give it the parameters (output, expected), then `input` or `case` if it needs "
-        "them, and a default for any other."
+        "Otherwise give it the parameters (output, expected), then `input`, `case` or `env` if it "
+        "needs them, and a default for any other."
     )

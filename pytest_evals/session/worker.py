@@ -11,6 +11,7 @@ import msgspec
 import pytest
 
 from pytest_evals.engine.events import Stopped
+from pytest_evals.engine.interrupts import interrupts
 from pytest_evals.engine.reuse import EarlierWork
 from pytest_evals.engine.stopping import INTERRUPTED
 from pytest_evals.session.collection import Collection
@@ -131,7 +132,8 @@ class ControllerLink:
         self._has_given_up = True
         self._session.shouldstop = self._session.shouldstop or "the controller has stopped"
         self._replies.put(None)
-        if self.item_runner.is_in_sync_call:
+        # After a Ctrl-C of its own the worker may be in a teardown, which a second would end.
+        if self.item_runner.is_in_sync_call and not interrupts.is_pending:
             _interrupt_main_thread()
         self.item_runner.stop(INTERRUPTED)
 

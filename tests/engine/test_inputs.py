@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from pytest_evals.engine.environment import dotenv_hash, hash_variables
 from pytest_evals.engine.main_program import without_resume_keywords
 from pytest_evals.engine.settings import ignored_variables_in_ini
+from pytest_evals.engine.variables import dotenv_hash, hash_variables
 
 # Case 1 errors until the file "go" exists. The agent reads one prompt as it is imported, and
 # another only when it is called.

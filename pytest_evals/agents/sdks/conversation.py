@@ -1,7 +1,9 @@
 """Lists of chat messages, in the forms of OpenAI, Anthropic, Ollama and Bedrock."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeGuard
 
+from pytest_evals.agents.reasoning import without_reasoning
 from pytest_evals.agents.run import AgentRun, Conversation, CutOff
 from pytest_evals.agents.sdks.blocks import (
     add_reply,
@@ -16,19 +18,39 @@ from pytest_evals.agents.sdks.stops import stop_error
 from pytest_evals.agents.shapes import declares, field, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage
+from pytest_evals.store.records import Message
 
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
 _BODIES = ("content", "tool_calls", "function_call", "refusal", "audio")
 
 
 def read(value: object) -> AgentRun | None:
-    if not isinstance(value, list | tuple) or not _is_conversation(value):
+    if not is_conversation(value):
         return None
-    trace = follow(value)
+    trace = follow(value, numbers_turns=sum(map(is_question, value)) > 1)
     error = _unfinished_end(value, trace.answer)
     run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps, error=error)
     run.earlier_steps = lambda: len(follow(value[: _last_question(value)]).steps)
+    run.messages = _texts(value)
     return run
+
+
+def _texts(items: Sequence[object]) -> list[Message]:
+    """What the user and the assistant said. A reply that only calls tools says nothing."""
+    messages: list[Message] = []
+    for item in items:
+        if is_question(item):
+            messages.append({"role": "user", "content": text_of(field(item, "content"))})
+        elif tag(item, "role") == "assistant" and (text := spoken_text(_reply_blocks(item))):
+            messages.append({"role": "assistant", "content": text})
+    return messages
+
+
+def spoken_text(blocks: list[object]) -> str:
+    """A reply's text, without any reasoning that leads it."""
+    trace = Trace()
+    add_reply(trace, blocks)
+    return str(without_reasoning(AgentRun(trace.answer)).output)
 
 
 def read_message(
@@ -55,11 +77,12 @@ def last_turn(
     return run
 
 
-def follow(messages: Iterable[object]) -> Trace:
+def follow(messages: Iterable[object], *, numbers_turns: bool = False) -> Trace:
     trace = Trace()
     previous_role = None
+    turn = 0
     for message in messages:
-        role = tag(message, "role")
+        role, steps_before = tag(message, "role"), len(trace.steps)
         if role == "assistant":
             earlier_answer = trace.answer
             add_reply(trace, _reply_blocks(message))
@@ -73,6 +96,10 @@ def follow(messages: Iterable[object]) -> Trace:
         for block in blocks_of(listed(message, "content")):
             add_tool_block(trace, block)
         previous_role = role
+        if numbers_turns:
+            turn += is_question(message)
+            for step in trace.steps[steps_before:]:
+                step["turn"] = turn
     return trace
 
 
@@ -100,7 +127,9 @@ def is_whole_response(item: object) -> bool:
     return is_reply and all(declares(item, name) for name in ("content", "stop_reason", "usage"))
 
 
-def _is_conversation(items: Sequence[object]) -> bool:
+def is_conversation(items: object) -> TypeGuard[Sequence[object]]:
+    if not isinstance(items, list | tuple):
+        return False
     if not any(tag(item, "role") == "assistant" or _is_call_item(item) for item in items):
         return False
     messages = [item for item in items if _is_message(item)]
@@ -156,10 +185,10 @@ def _unfinished_end(items: Sequence[object], answer: str) -> CutOff | None:
 
 
 def _last_question(messages: Sequence[object]) -> int:
-    return max((at for at, item in enumerate(messages) if _is_question(item)), default=0)
+    return max((at for at, item in enumerate(messages) if is_question(item)), default=0)
 
 
-def _is_question(item: object) -> bool:
+def is_question(item: object) -> bool:
     """Anthropic's tool results are the user's messages too."""
     kinds = (tag(block, "type") or "" for block in blocks_of(listed(item, "content")))
     return tag(item, "role") == "user" and not any(kind.endswith("tool_result") for kind in kinds)

@@ -1,8 +1,10 @@
 """LangChain runnables and LangGraph graphs as targets."""
 
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from pytest_evals.agents.chat import Chat, user_message
 from pytest_evals.agents.observers import observer_of_target
 from pytest_evals.agents.sdks.langchain_context import Context
 from pytest_evals.agents.sdks.langchain_messages import ChatState, with_message_objects
@@ -18,7 +20,45 @@ def target(runnable: Any) -> Target | None:
     caller = _Caller(runnable)
     kind = type(runnable).__name__ if caller.graph is None else "LangGraph"
     name = tag(runnable, "name")
-    return Target(caller.call, True, labelled(kind, name != kind and name, _model_name(runnable)))
+    label = labelled(kind, name != kind and name, _model_name(runnable))
+    if caller.graph is None:
+        return Target(caller.call, True, label)
+    return Target(caller.call, True, label, caller.call, partial(_GraphChat, caller))
+
+
+class _GraphChat(Chat):
+    """Carries a graph's state from turn to turn, with the environment as its `context`.
+
+    A graph with a checkpointer does that by itself, on one thread id. Any other is given the state
+    in which its last turn ended.
+    """
+
+    def __init__(self, caller: "_Caller", env: object) -> None:
+        self._caller = caller
+        self._env = env
+        self._thread_id = str(uuid4())
+        self._has_memory = bool(caller.graph.checkpointer)
+        # A checkpointer has saved the user's message by the time that a model fails.
+        self.can_repeat_turn = not self._has_memory
+        self._state: dict[str, Any] = {}
+
+    def send(self, text: str) -> object:
+        input: object = text
+        if self._state:
+            state = {} if self._has_memory else self._state
+            # Without a reducer, a new list of messages replaces the saved one.
+            appends = self._has_memory and has(self._caller.graph.channels["messages"], "operator")
+            earlier = [] if appends else self._state["messages"]
+            input = state | {"messages": [*earlier, user_message(text)]}
+        return self._caller.call(input, self._env, self._thread_id)
+
+    def keep(self, result: Any, reply: str) -> None:
+        if not isinstance(result, dict) or "messages" not in result:
+            raise cannot_run(
+                'The graph\'s output has no "messages", so its next turn would have no history',
+                'graph.invoke({"messages": question})',
+            )
+        self._state = dict(result)
 
 
 class _Caller:
@@ -33,7 +73,7 @@ class _Caller:
         self._is_sync_only = False
         self.graph = _graph_in(runnable)
 
-    async def call(self, input: object) -> object:
+    async def call(self, input: object, env: object = None, thread_id: str | None = None) -> object:
         from asyncio import to_thread
 
         from pytest_evals.agents.sdks.langchain_observer import LangChainObserver
@@ -42,22 +82,25 @@ class _Caller:
             input = _as_state(self.graph, input)
         observer = observer_of_target(LangChainObserver)
         observer.context = Context(self._runnable, input, is_graph=self.graph is not None)
+        options = {} if env is None else {"context": env}
         if not self._is_sync_only:
             try:
-                return self._marked(await self._runnable.ainvoke(input, self._config(observer)))
+                config = self._config(observer, thread_id)
+                return self._marked(await self._runnable.ainvoke(input, config, **options))
             except NotImplementedError as error:
                 if "async" not in str(error).lower():
                     raise
                 if observer.has_worked or observer.so_far().steps:
                     raise self._no_async_form(error) from None
                 self._is_sync_only = True
-        return self._marked(await to_thread(self._runnable.invoke, input, self._config(observer)))
+        config = self._config(observer, thread_id)
+        return self._marked(await to_thread(self._runnable.invoke, input, config, **options))
 
-    def _config(self, observer: object) -> dict[str, object]:
+    def _config(self, observer: object, thread_id: str | None) -> dict[str, object]:
         config: dict[str, object] = {"callbacks": [observer]}
         if self.graph is not None and self.graph.checkpointer:
-            # Each call has a conversation of its own, so that no case remembers another.
-            config["configurable"] = {"thread_id": str(uuid4())}
+            # Each trial has a conversation of its own, so that no case remembers another.
+            config["configurable"] = {"thread_id": thread_id or str(uuid4())}
         return config
 
     def _marked(self, result: Any) -> object:

@@ -13,12 +13,13 @@ from pytest_evals.agents.sdks.blocks import (
     text_of,
     unfinished,
 )
-from pytest_evals.agents.sdks.conversation import last_turn, spoken_or_refused
+from pytest_evals.agents.sdks.conversation import last_turn, spoken_or_refused, spoken_text
 from pytest_evals.agents.sdks.stops import cut_off, incomplete, stop_error
 from pytest_evals.agents.shapes import declares, field, has, listed, tag
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.unreadable import UnreadableResult, how_to_unwrap
 from pytest_evals.agents.usage import total_usage
+from pytest_evals.store.records import Message
 
 FRAMEWORK = "langchain"
 MODULES = (
@@ -201,14 +202,34 @@ def _from_messages(given: object, made_up_tools: set[str] | None = None) -> Agen
     ]
     if not any(map(_is_reply, own)):
         return None
-    return _follow(own, made_up_tools or output_tools({"messages": own}))
+    run = _follow(own, made_up_tools or output_tools({"messages": own}))
+    run.messages = _texts(messages)
+    return run
+
+
+def _texts(messages: list[object]) -> list[Message]:
+    """What the user and the assistant said. A reply that only calls tools says nothing."""
+    texts: list[Message] = []
+    for message in messages:
+        blocks = blocks_of(field(message, "content"))
+        if tag(message, "type") == "human":
+            texts.append({"role": "user", "content": text_of(blocks)})
+        elif _is_reply(message) and (text := spoken_text(blocks)):
+            texts.append({"role": "assistant", "content": text})
+    return texts
 
 
 def _follow(messages: list[object], made_up_tools: set[str]) -> AgentRun:
     trace, error = Trace(FRAMEWORK), None
+    turn, turns = 0, sum(tag(message, "type") == "human" for message in messages)
     for message in messages:
+        turn += tag(message, "type") == "human"
         if _is_reply(message):
+            steps_before = len(trace.steps)
             error = add_turn(trace, message)
+            if turns > 1:
+                for step in trace.steps[steps_before:]:
+                    step["turn"] = turn
         elif tag(message, "type") == "tool":
             failed = tag(message, "status") == "error"
             trace.result(field(message, "tool_call_id"), field(message, "content"), failed=failed)

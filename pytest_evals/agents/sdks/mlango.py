@@ -1,7 +1,9 @@
 """mlango agents and their results. Its models need nothing: they have `load` and `predict`."""
 
+from functools import partial
 from typing import Any
 
+from pytest_evals.agents.chat import Chat
 from pytest_evals.agents.observers import watching
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.sdks.conversation import follow
@@ -18,18 +20,34 @@ def target(agent: Any) -> Target | None:
         return None
     cls = agent if isinstance(agent, type) else type(agent)
 
-    def call(input: object) -> object:
-        instance = agent() if agent is cls else agent
-        if getattr(instance.run, "__module__", None) != "mlango.agents.agent":
-            return instance.run(input)
+    name = labelled(cls.__name__, _model_name(cls))
+    new_chat = partial(_AgentChat, agent)
+    return Target(lambda input: new_chat(None).send(input), False, name, new_chat=new_chat)
+
+
+class _AgentChat(Chat):
+    """Runs an agent on its own earlier messages. mlango has no place for an environment."""
+
+    def __init__(self, agent: Any, env: object) -> None:
+        self._agent = agent
+        self._options: dict[str, object] = {}
+
+    def send(self, text: str) -> object:
+        if isinstance(self._agent, type):
+            self._agent = self._agent()
+        if getattr(self._agent.run, "__module__", None) != "mlango.agents.agent":
+            return self._agent.run(text, **self._options)
         # The same loop as run(), and it shows the steps before a failure.
         events: list[Any] = []
         with watching(lambda: _so_far(events)):
-            for event in instance.stream(input):
+            for event in self._agent.stream(text, **self._options):
                 events.append(event)
         return events[-1].result
 
-    return Target(call, False, labelled(cls.__name__, _model_name(cls)))
+    def keep(self, result: Any, reply: str) -> None:
+        # An overridden run() that returns anything else has to keep its own history.
+        if has(result, "messages", "tool_results"):
+            self._options["history"] = result.messages
 
 
 def _model_name(cls: Any) -> object:

@@ -1,7 +1,9 @@
 """openai-agents agents and their results."""
 
+from functools import partial
 from typing import Any
 
+from pytest_evals.agents.chat import Chat, assistant_message, user_message
 from pytest_evals.agents.observers import Observer, observer_of_target
 from pytest_evals.agents.replies import Reply
 from pytest_evals.agents.run import AgentRun
@@ -51,13 +53,35 @@ def target(agent: Any) -> Target | None:
     if not has(agent, "handoffs", "instructions", "tools"):
         return None
 
-    async def call(input: Any) -> object:
+    def call(input: object, env: object = None) -> object:
+        return _AgentChat(agent, env).send(input)
+
+    model = tag(agent, "model") or tag(field(agent, "model"), "model")
+    name = labelled("openai-agents agent", field(agent, "name"), model)
+    return Target(call, True, name, call, partial(_AgentChat, agent))
+
+
+class _AgentChat(Chat):
+    """Runs an agent on its own earlier items, with the environment as its `context`.
+
+    After a handoff, the agent that took over gets the next message.
+    """
+
+    def __init__(self, agent: Any, env: object) -> None:
+        self._agent = agent
+        self._env = env
+        self._history: list[Any] = []
+        self._text: Any = None
+
+    async def send(self, text: Any) -> object:
         from agents import AgentsException, Runner
 
-        require_prompt(input)
+        require_prompt(text)
+        self._text = text
+        input: Any = [*self._history, user_message(text)] if self._history else text
         observer = observer_of_target(AgentsObserver)
         try:
-            return await Runner.run(agent, input)
+            return await Runner.run(self._agent, input, context=self._env)
         except AgentsException as error:
             # The SDK raises a refusal. That of a guardrail's agent is not this agent's answer.
             seen, refusal = observer.so_far(), tag(error, "refusal")
@@ -67,8 +91,11 @@ def target(agent: Any) -> Target | None:
             run.framework = FRAMEWORK
             return run
 
-    model = tag(agent, "model") or tag(field(agent, "model"), "model")
-    return Target(call, True, labelled("openai-agents agent", field(agent, "name"), model))
+    def keep(self, result: Any, reply: str) -> None:
+        if isinstance(result, AgentRun):
+            self._history += [user_message(self._text), assistant_message(reply)]
+        else:
+            self._agent, self._history = result.last_agent, result.to_input_list()
 
 
 def is_own(value: object) -> bool:

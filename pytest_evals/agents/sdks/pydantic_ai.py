@@ -8,8 +8,10 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+from pytest_evals.agents.chat import Chat
 from pytest_evals.agents.observers import Method, Observer, current_observer, watching, wrap
 from pytest_evals.agents.replies import Reply, reply_of
 from pytest_evals.agents.run import AgentRun, CutOff
@@ -32,21 +34,44 @@ def target(agent: Any) -> Target | None:
     if isinstance(agent, type) or "pydantic_ai" not in packages(agent) or not has(agent, "run"):
         return None
 
-    async def call(input: object) -> object:
+    def call(input: object, env: object = None) -> object:
+        return _AgentChat(agent, env).send(input)
+
+    model = tag(agent, "model") or field(agent.model, "model_name")
+    name = labelled("pydantic-ai agent", agent.name, model)
+    return Target(call, True, name, call, partial(_AgentChat, agent))
+
+
+class _AgentChat(Chat):
+    """Runs an agent on its own earlier messages, with the environment as its `deps`."""
+
+    def __init__(self, agent: Any, env: object) -> None:
+        self._agent = agent
+        self._options: dict[str, object] = {} if env is None else {"deps": env}
+        self._captured: list[Any] = []
+
+    async def send(self, text: object) -> object:
         from pydantic_ai import UnexpectedModelBehavior, capture_run_messages
 
-        require_prompt(input)
-        with capture_run_messages() as messages, watching(lambda: _so_far(messages)):
+        require_prompt(text)
+        with capture_run_messages() as self._captured, watching(lambda: _so_far(self._new())):
             try:
                 # Left to itself, it names the agent after a variable of ours.
-                return await agent.run(input, infer_name=False)
+                return await self._agent.run(text, infer_name=False, **self._options)
             except UnexpectedModelBehavior:
-                if (run := _refused_or_cut_off(messages)) is None:
+                if (run := _refused_or_cut_off(self._new())) is None:
                     raise
                 return run
 
-    model = tag(agent, "model") or field(agent.model, "model_name")
-    return Target(call, True, labelled("pydantic-ai agent", agent.name, model))
+    def keep(self, result: Any, reply: str) -> None:
+        is_refusal = isinstance(result, AgentRun)
+        self._options["message_history"] = self._captured if is_refusal else result.all_messages()
+
+    def _new(self) -> list[Any]:
+        """The captured messages of this turn. The agent may have shortened those before them."""
+        history: Any = self._options.get("message_history", ())
+        earlier_runs = {message.run_id for message in history}
+        return [one for one in self._captured if field(one, "run_id") not in earlier_runs]
 
 
 def read(result: Any) -> AgentRun | None:
