@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_evals.agents.metrics import record_metric as record_metric
     from pytest_evals.agents.recording import record_step as record_step
+    from pytest_evals.agents.retrieval import record_retrieval as record_retrieval
     from pytest_evals.agents.run import AgentRun as AgentRun
     from pytest_evals.agents.users import scripted_user as scripted_user
     from pytest_evals.agents.users import simulated_user as simulated_user
@@ -28,6 +29,7 @@ else:
         "agents.metrics": "record_metric",
         "agents.users": "scripted_user simulated_user",
         "agents.recording": "record_step",
+        "agents.retrieval": "record_retrieval",
         "agents.run": "AgentRun",
         "datasets.case": "Case",
         "datasets.dataset": "Dataset",
