@@ -39,11 +39,11 @@ else:
         "report": "Report",
         "analysis.threshold": "MetricThreshold",
         "scorers": """
-            Score answer_relevance best_of contains contains_all contains_word correctness
-            edit_similarity every_reply exact_match extract faithfulness iexact_match json_equals
-            json_schema
-            json_subset length_between llm_judge max_steps not_contains numeric_close regex_match
-            semantic_similarity token_f1 tools_match used_tool wants_run
+            Score answer_relevance average_precision best_of contains contains_all contains_word
+            correctness edit_similarity every_reply exact_match extract faithfulness iexact_match
+            json_equals json_schema json_subset length_between llm_judge max_steps ndcg_at
+            not_contains numeric_close precision_at recall_at reciprocal_rank regex_match select
+            semantic_similarity token_f1 tools_match unordered used_tool wants_run
         """,
     }
     _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}

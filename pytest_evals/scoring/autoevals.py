@@ -10,6 +10,7 @@ from pytest_evals.errors import DeclarationError
 from pytest_evals.scoring.autoevals_templates import require_values, tags_of
 from pytest_evals.scoring.autoevals_tokens import TokenCounter
 from pytest_evals.scoring.awaiting import Calls, drive
+from pytest_evals.scoring.binary import judge_data, without_binary
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import is_missing, require_reference
 from pytest_evals.scoring.context import TrialContext
@@ -57,8 +58,8 @@ class _Adapter:
             scorer = _instance_of(scorer)
         self.scorer = scorer
         self.is_async = _has_async_client(scorer) or _method_name(declared) == "eval_async"
-        is_judge = _is_a(scorer, "OpenAILLMScorer")
-        self._counter = TokenCounter(scorer, self.is_async) if is_judge else None
+        self._is_judge = _is_a(scorer, "OpenAILLMScorer")
+        self._counter = TokenCounter(scorer, self.is_async) if self._is_judge else None
 
         # What the user has fixed for every case. autoevals passes on all but the keywords itself.
         self._keywords = declared.keywords if isinstance(declared, partial) else {}
@@ -89,9 +90,13 @@ class _Adapter:
         given |= {"input": context.input, "expected": context.expected}
         values = {name: value for name, value in given.items() if not is_missing(value)}
         values["output"] = "" if run.output is None else run.output
-        # It calls str() on these, and the repr of an object is never scored.
-        for name in values.keys() & {"output", "expected", *self._in_template}:
-            values[name] = as_data(values[name])
+        for name, value in values.items():
+            if name in ("output", "expected") or name in self._in_template:
+                # It calls str() on these, and the repr of an object is never scored.
+                values[name] = judge_data(value) if self._is_judge else as_data(value)
+            elif self._is_judge and _is_theirs(type(self.scorer)):
+                # Its RAG judges write their prompts in code. A user's subclass may send images.
+                values[name] = without_binary(value)
         return self._keywords | values
 
     def _evaluate(self, /, output: object, expected: object = None, **values: object) -> object:

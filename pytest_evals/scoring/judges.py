@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 from pytest_evals.agents.targets import resolve_target
 from pytest_evals.scoring.asking import ask_judge
 from pytest_evals.scoring.awaiting import drive
+from pytest_evals.scoring.binary import judge_text
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import Scorer, factory, is_missing, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
 from pytest_evals.scoring.replies import Scale
-from pytest_evals.scoring.score import ScorerError
+from pytest_evals.scoring.retrieved import retrieved_documents
+from pytest_evals.scoring.score import ScorerError, shown
 from pytest_evals.scoring.transcript import answer_sections
-from pytest_evals.scoring.values import as_text
 
 _GENERAL = (
     "Does the answer respond to the input correctly and completely? If there is a reference, "
@@ -46,6 +47,8 @@ class _Question(NamedTuple):
     shows_reference: bool = True
     needs_reference: bool = False
     needs_input: bool = False
+    needs_context: bool = False
+    #: Without it, the context is what was retrieved, or else the case's field "context".
     context_field: str | None = None
 
 
@@ -86,17 +89,22 @@ def answer_relevance(agent: Any) -> Scorer:
     return _judge("answer_relevance", agent, question)
 
 
-@factory('agent, context_field="context"')
-def faithfulness(agent: Any, context_field: str = "context") -> Scorer:
-    """A judge of whether the case's `context_field`, text or a list, supports the answer.
+@factory("agent")
+def faithfulness(agent: Any, context_field: str | None = None) -> Scorer:
+    """A judge of whether the context supports the answer. It is not shown the reference.
 
-    It is not shown the reference. A context that is missing or None is an error, so pass `case=`
-    in a direct call; an empty one is judged. Replies are read as by `llm_judge`.
+    The context is the case's `context_field`, text or a list. If none is given, it is the texts
+    that were retrieved or, if no retrieval was recorded, the case's field "context". A context that
+    is missing or None is an error, so pass `case=` in a direct call; an empty one is judged. So is
+    an empty retrieval, but a document without text is an error. Replies are read as by `llm_judge`.
     """
-    valid = isinstance(context_field, str)
+    valid = isinstance(context_field, str | None)
     require_option(valid, "faithfulness", "context_field", context_field, "the name of a field")
-    question = _Question(_FAITHFULNESS, shows_reference=False, context_field=context_field)
-    return _judge("faithfulness", agent, question, context_field=context_field)
+    question = _Question(
+        _FAITHFULNESS, shows_reference=False, needs_context=True, context_field=context_field
+    )
+    # Stored runs and baselines describe the default by the field that it falls back on.
+    return _judge("faithfulness", agent, question, context_field=context_field or "context")
 
 
 def _is_scale(scale: object) -> bool:
@@ -129,19 +137,42 @@ def _sections(question: _Question, context: TrialContext) -> dict[str, str]:
     """The texts that the judge is shown, by their headings."""
     sections = {"rubric": question.rubric}
     if not is_missing(context.input):
-        sections["input"] = as_text(context.input)
+        sections["input"] = judge_text(context.input)
     elif question.needs_input:
         raise ScorerError("This judge needs the input. In a direct call, pass input=...")
-    if (field := question.context_field) is not None:
-        if context.case is None or field not in context.case or is_missing(context.case[field]):
-            raise ScorerError(
-                f"faithfulness needs the field {field!r}, and this case has none. Fill it in, or "
-                "set context_field. In a direct call, pass case={...}."
-            )
-        sections["context"] = as_text(context.case[field])
+    if question.needs_context:
+        sections["context"] = _context_text(question.context_field, context)
     if question.shows_reference and not is_missing(context.expected):
-        sections["reference"] = as_text(context.expected)
+        sections["reference"] = judge_text(context.expected)
     return sections | answer_sections(context)
+
+
+def _context_text(field: str | None, context: TrialContext) -> str:
+    if field is None and (documents := retrieved_documents(context.run)) is not None:
+        return _retrieved_text(documents)
+    name, case = field or "context", context.case
+    if case is None or name not in case or is_missing(case[name]):
+        other_fix = "" if field else " To judge against a search, call record_retrieval(documents)."
+        raise ScorerError(
+            f"faithfulness needs the field {name!r}, and this case has none. Fill it in, or set "
+            f"context_field.{other_fix} In a direct call, pass case={{...}}."
+        )
+    return judge_text(case[name])
+
+
+def _retrieved_text(documents: list[dict[str, Any]]) -> str:
+    """Each document once, under its id, which the answer may cite."""
+    passages = []
+    for document in documents:
+        if "text" not in document:
+            raise ScorerError(
+                f"The retrieved document {shown(document['id'])} has no text, so faithfulness has "
+                'nothing to judge against. Record each as {"id": ..., "text": ...}, or set '
+                "context_field to a field of the case."
+            )
+        text = document["text"]
+        passages.append(text if document.get("id", text) == text else f"[{document['id']}] {text}")
+    return judge_text("\n\n".join(dict.fromkeys(passages))) or "(Nothing was retrieved.)"
 
 
 def _prompt(sections: dict[str, str], scale: Scale) -> str:

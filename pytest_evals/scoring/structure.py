@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import Scorer, comparison, factory, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest
+from pytest_evals.scoring.differences import Matcher
 from pytest_evals.scoring.formats import format_checker
 from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
@@ -22,6 +23,8 @@ from pytest_evals.values.secrets import shortened
 
 # Says what is wrong with some data, or returns None if it is valid.
 _FaultFinder: TypeAlias = Callable[[Data], str | None]
+_EQUAL = Matcher()
+_SUBSET = Matcher(allows_more_keys=True)
 
 
 @comparison
@@ -30,13 +33,20 @@ def json_equals(output: object, expected: object) -> float:
 
     Either may be data (a dict, list, dataclass or pydantic model) or JSON text, bare or in one
     code fence. `1` is `1.0`, but neither `true` nor `"1"`. The order of a list counts. An output
-    that is not JSON scores 0; a reference that is broken JSON is an error.
+    that is not JSON scores 0; a reference that is broken JSON is an error. The reason names the
+    first path that differs.
     """
-    return _best_reading(same_structure, output, expected)
+    return _best_reading(_EQUAL, output, expected)
 
 
-def same_structure(got: Data, wanted: Data) -> float:
-    return canonical(got) == canonical(wanted) or _mismatch(got, wanted)
+def same_structure(got: Data, wanted: Data, matcher: Matcher = _EQUAL) -> float:
+    if matcher.matches(got, wanted):
+        return True
+    if isinstance(wanted, list) and not isinstance(got, list):
+        return Score(0, SEVERAL_REFERENCES)
+    if isinstance(wanted, dict) and not isinstance(got, dict):
+        return Score(0, "the output is not a JSON object")
+    return Score(0, next(matcher.differences(got, wanted)).sentence())
 
 
 @comparison
@@ -47,57 +57,56 @@ def json_subset(output: object, expected: object) -> float:
     must have the same length and order. A missing key is not `null`. Both sides are read as by
     `json_equals`. A reference that is no object matches whole or not at all; `{}` is an error.
     """
-    return _best_reading(_subset, output, expected)
+    return _best_reading(_SUBSET, output, expected)
 
 
-def _subset(got: Data, wanted: Data) -> float:
+@factory("json_equals")
+def unordered(scorer: Scorer) -> Scorer:
+    """`json_equals` or `json_subset`, with the items of every list in any order.
+
+    Repeats count: lists must still be equally long, and each item is matched with one other.
+    """
+    if scorer is not json_equals and scorer is not json_subset:
+        raise DeclarationError(
+            "unordered takes json_equals or json_subset. Put any other wrapper outside it, as in "
+            'select(unordered(json_equals), output="items"). For tool calls in any order, use '
+            'tools_match(order="any").'
+        )
+    matcher = Matcher(allows_more_keys=scorer is json_subset, ignores_order=True)
+
+    def call(context: TrialContext) -> float:
+        return _best_reading(matcher, context.run.output, context.expected)
+
+    return Scorer(lambda: scorer.bound._replace(call=call, description=f"unordered({scorer!r})"))
+
+
+def _share_of_keys(got: Data, wanted: Data, matcher: Matcher) -> float:
     if wanted == {}:
         raise ScorerError("The reference has no keys, so json_subset has nothing to check.")
     if not (isinstance(wanted, dict) and isinstance(got, dict)):
-        return 1.0 if _covers(got, wanted) else _mismatch(got, wanted)
-    wrong = [key for key in wanted if key not in got or not _covers(got[key], wanted[key])]
+        return same_structure(got, wanted, matcher) and 1.0
+    wrong = [key for key in wanted if key not in got or not matcher.matches(got[key], wanted[key])]
     if not wrong:
         return 1.0
-    reason = f"missing or different: {shortened(', '.join(wrong), 200)}"
+    reason = next(matcher.differences(got, wanted)).sentence()
+    if len(wrong) > 1:
+        reason += f"; also missing or different: {shortened(', '.join(wrong[1:]), 200)}"
     return Score((len(wanted) - len(wrong)) / len(wanted), reason)
 
 
-def _best_reading(rule: Callable[[Data, Data], float], output: object, expected: object) -> float:
+def _best_reading(matcher: Matcher, output: object, expected: object) -> float:
     """A pydantic model matches by its values or by its JSON, where 19.9 is "19.90"."""
-    scores = []
-    for got, wanted in product(readings_of(output), readings_of(expected)):
-        scores.append(rule(json_or_text(got), json_reference(wanted)))
-        if scores[-1] == 1:
-            break
-    return max(scores)
-
-
-def canonical(data: Data) -> Hashable:
-    """Equal for equal JSON values. Python's own == takes True for 1."""
-    if isinstance(data, dict):
-        return frozenset(zip(data, map(canonical, data.values()), strict=True))
-    if isinstance(data, list):
-        return tuple(map(canonical, data))
-    return (bool, data) if isinstance(data, bool) else data
-
-
-def _mismatch(got: Data, wanted: Data) -> float:
-    """A score of 0, with a reason where the two are not even of one kind."""
-    if isinstance(wanted, list) and not isinstance(got, list):
-        return Score(0, SEVERAL_REFERENCES)
-    if isinstance(wanted, dict) and not isinstance(got, dict):
-        return Score(0, "the output is not a JSON object")
-    return False
-
-
-def _covers(got: Data, wanted: Data) -> bool:
-    if isinstance(wanted, dict):
-        return isinstance(got, dict) and all(
-            key in got and _covers(got[key], value) for key, value in wanted.items()
-        )
-    if isinstance(wanted, list):
-        return isinstance(got, list) and len(got) == len(wanted) and all(map(_covers, got, wanted))
-    return canonical(got) == canonical(wanted)
+    rule = _share_of_keys if matcher.allows_more_keys else same_structure
+    misses = []
+    for reading, reference in product(readings_of(output), readings_of(expected)):
+        got, wanted = json_or_text(reading), json_reference(reference)
+        if (score := rule(got, wanted, matcher)) == 1:
+            return score
+        misses.append((score, got, wanted))
+    if len(misses) == 1:
+        return misses[0][0]
+    # The reason comes from the nearest reading, as another may blame a key for its alias.
+    return max(misses, key=lambda miss: (miss[0], -matcher.count_differences(*miss[1:])))[0]
 
 
 @factory("schema_or_model")

@@ -9,10 +9,10 @@ from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
+from pytest_evals.scoring.differences import Matcher, canonical
 from pytest_evals.scoring.json_text import json_or_text
 from pytest_evals.scoring.references import json_reference, python_literal
 from pytest_evals.scoring.score import Score, ScorerError, shown
-from pytest_evals.scoring.structure import canonical
 from pytest_evals.scoring.values import Data
 from pytest_evals.store.records import Step
 from pytest_evals.values.secrets import shortened
@@ -37,10 +37,24 @@ _UNSTATED = object()
 
 class _ToolCall(NamedTuple):
     name: str
+    #: In their canonical form, which is what is compared.
     arguments: Hashable = _UNSTATED
+    #: The same arguments as data, to say how they differ.
+    data: Data = None
+
+    @classmethod
+    def with_arguments(cls, name: str, data: Data) -> "_ToolCall":
+        return cls(name, canonical(data), data)
+
+    @property
+    def key(self) -> Hashable:
+        return self.name, self.arguments
 
     def accepts(self, made: "_ToolCall") -> bool:
         return self.name == made.name and self.arguments in (_UNSTATED, made.arguments)
+
+    def difference_from(self, wanted: "_ToolCall") -> str:
+        return next(Matcher().differences(self.data, wanted.data)).sentence("what it was given")
 
 
 @factory('"search"')
@@ -80,8 +94,9 @@ def max_steps(n: int) -> Scorer:
 
     def call(context: TrialContext) -> float:
         run = context.run
-        # A reasoning block is part of the turn that wrote it.
-        steps = [step for step in run.steps if step["type"] != "reasoning"]
+        # A reasoning block is part of the turn that wrote it, and a retrieval of the call that
+        # made it.
+        steps = [step for step in run.steps if step["type"] not in ("reasoning", "retrieval")]
         if not steps and run.tools_used is None:
             raise ScorerError(
                 "This run has no steps to count. Return the agent's whole result, its list of "
@@ -147,7 +162,7 @@ def _expected_call(entry: Data, with_arguments: bool) -> _ToolCall:
         return _ToolCall(name)
     for key in _ARGUMENT_KEYS:
         if fields.get(key) is not None:
-            return _ToolCall(name, canonical(_from_cell(fields[key])))
+            return _ToolCall.with_arguments(name, _from_cell(fields[key]))
     if unknown := sorted(fields.keys() - _OTHER_KEYS - set(_ARGUMENT_KEYS)):
         raise ScorerError(
             f"The expected call of {name} has the key {shown(unknown[0])}, which would be "
@@ -175,7 +190,7 @@ def _call_made(step: Step, with_arguments: bool) -> _ToolCall:
             f"This run did not record the arguments of {step['name']}. Put them in its steps, "
             "or compare names alone with tools_match(arguments=False)."
         )
-    return _ToolCall(step["name"], canonical(json_or_text(step["arguments"])))
+    return _ToolCall.with_arguments(step["name"], json_or_text(step["arguments"]))
 
 
 def _exact_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
@@ -183,7 +198,8 @@ def _exact_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
         if call.name != want.name:
             return f"call {number} is {call.name}, not {want.name}"
         if not want.accepts(call):
-            return f"call {number}, {call.name}, has other arguments than expected"
+            difference = call.difference_from(want)
+            return f"call {number}, {call.name}, has other arguments than expected: {difference}"
     if len(made) > len(wanted):
         return f"call {len(wanted) + 1}, {made[len(wanted)].name}, was not expected"
     if len(made) < len(wanted):
@@ -202,10 +218,16 @@ def _subsequence_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | 
 def _any_order_fault(made: list[_ToolCall], wanted: list[_ToolCall]) -> str | None:
     if lacking := Counter(call.name for call in wanted) - Counter(call.name for call in made):
         return f"too few calls of {', '.join(lacking)}"
-    stated = Counter(call for call in wanted if call.arguments is not _UNSTATED)
-    if unmatched := list(stated - Counter(made)):
-        return f"{unmatched[0].name} was called with other arguments than expected"
-    return None
+    stated = Counter(want.key for want in wanted if want.arguments is not _UNSTATED)
+    counts = Counter(call.key for call in made)
+    unmatched, spare = stated - counts, counts - stated
+    if not unmatched:
+        return None
+    want = next(want for want in wanted if want.key in unmatched)
+    others = [call for call in made if call.name == want.name and call.key in spare]
+    nearest = min(others, key=lambda call: Matcher().count_differences(call.data, want.data))
+    difference = nearest.difference_from(want)
+    return f"{want.name} was called with other arguments than expected: {difference}"
 
 
 _FAULT_FINDERS = {"exact": _exact_fault, "subsequence": _subsequence_fault, "any": _any_order_fault}

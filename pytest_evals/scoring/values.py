@@ -24,7 +24,7 @@ class StoredReadings:
     """Stands in for an output that was not plain JSON, when built-in scorers score it again.
 
     `readings` is what `readings_of` gave for that output, as plain data, so they read the same
-    from both.
+    from both. `select` passes on a part of an output in the same form.
     """
 
     def __init__(self, readings: list[object]) -> None:
@@ -109,8 +109,7 @@ def as_data(value: object, depth: int = 0) -> Data:
         return nfc(value)
     if value is None or type(value) is int or type(value) is float or type(value) is bool:
         return value
-    if depth >= MAX_DEPTH:
-        raise ScorerError(f"Cannot score a value nested more than {MAX_DEPTH} levels deep.")
+    check_depth(depth)
     if type(value) is list:
         return [as_data(item, depth + 1) for item in value]
     if type(value) is dict:
@@ -118,6 +117,22 @@ def as_data(value: object, depth: int = 0) -> Data:
     simpler = _simpler(value)
     # Other conversions count as a level, so that one that never ends meets the limit too.
     return as_data(simpler, depth if type(simpler) in (list, dict) else depth + 1)
+
+
+def one_level(value: object) -> object:
+    """As `as_data`, but what a list or a dict holds is left as it is."""
+    depth = 0
+    while value is not None and type(value) not in (str, int, float, bool, list, dict):
+        check_depth(depth)
+        value, depth = _simpler(value), depth + 1
+    if isinstance(value, dict):
+        return {_key(key): item for key, item in value.items()}
+    return nfc(value) if isinstance(value, str) else value
+
+
+def check_depth(depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise ScorerError(f"Cannot score a value nested more than {MAX_DEPTH} levels deep.")
 
 
 def _key(key: object) -> str:

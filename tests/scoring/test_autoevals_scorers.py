@@ -237,3 +237,23 @@ def test_the_client_from_init_reaches_other_threads(connection, pytester, client
     pytester.makepyfile(evals=source)
     result = pytester.runpytest_subprocess("--evals", "-p", "no:randomly")
     result.assert_outcomes(passed=4)
+
+
+def test_a_judge_is_sent_no_binary_data(connection):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAABBBB"}}
+    judge = classifier("{{input}} {{output}} {{scan}}", client=openai.OpenAI(**connection))
+    prompt = score(judge, "A cat.", None, ["What is it?", image], {"scan": b"\xff\0"}).reason
+    assert prompt.count("was left out") == 2
+    assert "AAAABBBB" not in prompt
+    assert score(autoevals.ExactMatch, image, {**image, "image_url": {"url": "data:;base64,"}}) == 0
+
+
+def test_a_rag_judge_is_sent_no_binary_data(connection, monkeypatch):
+    seen = {}
+    monkeypatch.setattr(
+        autoevals.ContextRelevancy, "eval", lambda *_, **values: seen.update(values)
+    )
+    judge = autoevals.ContextRelevancy(client=openai.OpenAI(**connection))
+    score(judge, "A cat.", None, ("What is it?", b"\xff\0"), {"context": ("a", "b")})
+    assert "was left out" in seen["input"][1]
+    assert seen["context"] == ("a", "b")

@@ -134,7 +134,7 @@ def test_what_the_engine_is_told():
     assert traits(contains_all("a")) == (True, False)
     assert traits(correctness(passes_on)) == traits(best_of(llm_judge(passes_on))) == (False, True)
     assert traits(llm_judge(passes_on)) == traits(passes_on(exact_match)) == (False, False)
-    assert bind("s", extract("(.)", faithfulness(passes_on))).fields == ("context",)
+    assert bind("s", extract("(.)", faithfulness(passes_on, "docs"))).fields == ("docs",)
 
 
 def test_a_bad_option_is_shown_without_our_frames():

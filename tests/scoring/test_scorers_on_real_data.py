@@ -4,7 +4,18 @@ from statistics import fmean
 
 import pytest
 
-from pytest_evals.scorers import best_of, numeric_close, token_f1, tools_match, used_tool
+from pytest_evals.scorers import (
+    average_precision,
+    best_of,
+    ndcg_at,
+    numeric_close,
+    precision_at,
+    recall_at,
+    reciprocal_rank,
+    token_f1,
+    tools_match,
+    used_tool,
+)
 
 
 def rows(path):
@@ -54,3 +65,51 @@ def test_tau_bench_tools_match_agrees_with_the_raw_messages(conversations):
         assert tools_match("any")(messages, expected) == (Counter(wanted) <= Counter(made))
         verdicts.add(bool(tools_match("any")(messages, expected)))
     assert verdicts == {True, False}
+
+
+TREC_MEASURES = {"map": average_precision, "recip_rank": reciprocal_rank, "ndcg": ndcg_at(10**6)}
+for name, make in (("P", precision_at), ("recall", recall_at), ("ndcg_cut", ndcg_at)):
+    TREC_MEASURES |= {f"{name}_{k}": make(k) for k in (5, 10, 20, 100)}
+
+
+@pytest.mark.parametrize("measure", TREC_MEASURES)
+def test_trec_eval_topic_by_topic(reference_data, measure):
+    scorer = TREC_MEASURES[measure]
+    for topic in rows(reference_data / "trec_eval" / "topics.jsonl"):
+        assert round(scorer(topic["retrieved"], topic["relevant"]), 4) == topic["official"][measure]
+        # The graded figures were made with -l2, which nDCG ignores.
+        lowest = 1 if "ndcg" in measure else 2
+        grades = {key: grade * (grade >= lowest) for key, grade in topic["graded"].items()}
+        assert round(scorer(topic["retrieved"], grades), 4) == topic["official_graded"][measure]
+
+
+def test_trec_eval_through_pytest(reference_data, sandbox, workers):
+    path = reference_data / "trec_eval" / "topics.jsonl"
+    sandbox.evals(f"""
+        def search(ranking):
+            record_retrieval(ranking)
+            return "An answer."
+
+        class Trec(Eval):
+            class Meta:
+                dataset, target = {str(path)!r}, search
+                input_field, expected_field, case_id_field = "retrieved", "relevant", "id"
+                scorers = dict(
+                    map=average_precision,
+                    recip_rank=reciprocal_rank,
+                    P_10=precision_at(10),
+                    recall_100=recall_at(100),
+                    ndcg_cut_10=ndcg_at(10),
+                    graded=select(ndcg_at(10), expected="graded"),
+                )
+                threshold = 0
+    """)
+    for flags in ((), ("--eval-rescore", "latest")):
+        assert sandbox.run(*workers, *flags).code == 0
+        means = sandbox.artifact()["evals"][0]["mean_scores"].values()
+        assert [round(mean, 4) for mean in means] == [0.1785, 0.4064, 0.3, 0.498, 0.3016, 0.2656]
+        cases = sandbox.cases()
+        for topic in rows(path):
+            official = topic["official"] | {"graded": topic["official_graded"]["ndcg_cut_10"]}
+            for name, score in cases[topic["id"]]["scores"].items():
+                assert round(score, 4) == official[name]

@@ -73,3 +73,8 @@ def test_the_table_of_texts_that_are_found():
         for output in re.findall("`(.+?)`", outputs):
             assert contains_word(output, reference) == int(as_word)
             assert contains(output, reference) == int(anywhere)
+
+
+def test_scoring_one_part(run_example):
+    exit_code, result = run_example("invoice_evals.py")
+    assert (exit_code, result["mean_scores"]) == (0, {"total": 1, "items": 1})

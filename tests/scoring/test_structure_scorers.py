@@ -111,7 +111,7 @@ def test_json_subset_counts_top_level_keys():
     expected = {"a": 1, "b": {"c": [{"d": 1}]}, "e": None, "f": {"g": 1, "h": 2}}
     output = {"a": 1, "b": {"c": [{"d": 1, "x": 0}], "x": 0}, "f": {"g": 1}, "x": 0}
     score = json_subset(output, expected)
-    assert (score, score.reason) == (0.5, "missing or different: e, f")
+    assert (score, score.reason) == (0.5, "e is missing; also missing or different: f")
     assert not json_equals({"a": 1, "x": 0}, {"a": 1})
     with pytest.raises(ScorerError, match="no keys"):
         json_subset({"a": 1}, {})
