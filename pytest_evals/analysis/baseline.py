@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_evals.analysis.metrics import LATENCY_METRICS
+from pytest_evals.analysis.recorded import recorded_figures
 from pytest_evals.analysis.usable import refuse_forced, why_no_baseline
 from pytest_evals.errors import EvalsError
 from pytest_evals.store.error_summary import error_summary
@@ -58,11 +59,13 @@ def _check_whole(run: Run) -> None:
 
 def _encode_eval(result: EvalResult) -> bytes:
     cases = sorted(result.cases, key=attrgetter("id"))
+    # Any recorded number may be a time, which would differ in every run.
+    times = [*LATENCY_METRICS, *recorded_figures(result)]
     header = replace(
         result,
         cases=[],
         unfinished=[],
-        metrics=result.metrics | dict.fromkeys(LATENCY_METRICS),
+        metrics=result.metrics | dict.fromkeys(times),
         comparison=None,
         variant_comparison=None,
         new=False,

@@ -4,10 +4,17 @@ import math
 from typing import Any
 
 from pytest_evals.analysis.checks import Check
-from pytest_evals.analysis.metrics import DATASET_METRICS, GAP_METRICS, LATENCY_METRICS
+from pytest_evals.analysis.metrics import (
+    AT_MAX_TURNS,
+    DATASET_METRICS,
+    GAP_METRICS,
+    LATENCY_METRICS,
+)
+from pytest_evals.analysis.recorded import FIRST_TOKEN, figure_names, gap_name, recorded_figures
 from pytest_evals.analysis.statistics import percentile
 from pytest_evals.analysis.summary import counted_cases
 from pytest_evals.analysis.threshold import beside, exact, miss
+from pytest_evals.errors import suggestion
 from pytest_evals.store.records import CaseResult, EvalResult, MetricBound, Trial
 
 
@@ -20,7 +27,7 @@ def check_bound(result: EvalResult, bound: MetricBound) -> Check:
         **result.mean_scores,
         **result.metrics,
     }
-    if name not in figures and (fix := _how_to_measure(name)):
+    if name not in figures and (fix := _how_to_measure(name) or _how_to_record(name, figures)):
         return Check(False, f"there is no metric {name!r} to gate. {fix}")
     if reason := miss(bound, figures) or _missed_by_unknowns(result, bound):
         return Check(False, reason)
@@ -36,7 +43,20 @@ def _how_to_measure(name: str) -> str | None:
         return "Add it to Meta.metrics"
     if name.startswith(("pass@", "pass^")):
         return "It needs Meta.repeats of at least 2, and of at least its k"
-    return "It needs Meta.price" if name == "cost_usd" else None
+    if name in ("user_input_tokens", "user_output_tokens"):
+        return "It needs a simulated user as Meta.user"
+    if name in figure_names(FIRST_TOKEN):
+        return "It needs a target that returns a stream"
+    return {"cost_usd": "It needs Meta.price", AT_MAX_TURNS: "It needs Meta.user"}.get(name)
+
+
+def _how_to_record(name: str, figures: dict[str, Any]) -> str | None:
+    if all(figure in figures for figure in figure_names(name)):
+        return "Gate {}, {} or {}".format(*figure_names(name))
+    stem = name.rpartition("_")[0]
+    if name in figure_names(stem):
+        return f"No trial recorded {stem!r} with record_metric(). {suggestion(name, figures)}"
+    return None
 
 
 def _missed_by_unknowns(result: EvalResult, bound: MetricBound) -> str | None:
@@ -46,6 +66,10 @@ def _missed_by_unknowns(result: EvalResult, bound: MetricBound) -> str | None:
         return _missed_by_slow_errors(result, bound)
     if bound.metric in result.mean_scores and bound.metric not in result.metrics:
         return _missed_by_unscored(result, bound)
+    if bound.metric == AT_MAX_TURNS:
+        return _missed_by_unended(result, bound)
+    if name := recorded_figures(result).get(bound.metric):
+        return _missed_by_unrecorded(result, bound, name)
     return None
 
 
@@ -59,13 +83,28 @@ def _missed_by_partial_sum(result: EvalResult, bound: MetricBound) -> str | None
     )
 
 
+def _missed_by_unrecorded(result: EvalResult, bound: MetricBound, name: str) -> str | None:
+    """Unlike missing tokens, a missing number could move its figure past either limit."""
+    if gaps := result.metrics.get(gap_name(name)):
+        return f"{name} is unknown for {gaps:,} of the trials, so {bound.metric} meets no gate"
+    return None
+
+
+def _missed_by_unended(result: EvalResult, bound: MetricBound) -> str | None:
+    """A conversation that broke off might have gone on to the limit."""
+    endings = [trial.ended for case in counted_cases(result) for trial in case.all_trials]
+    at_most = len(endings) - endings.count("user")
+    reason = miss(MetricBound(bound.metric, maximum=bound.maximum), {bound.metric: at_most})
+    return reason and f"{reason}, counting the {endings.count(None):,} that did not end"
+
+
 def _missed_by_slow_errors(result: EvalResult, bound: MetricBound) -> str | None:
     """Latency counts only the calls that answered, so time-outs would otherwise improve it."""
     waits = sorted(
         trial.duration if trial.latency is None else trial.latency
         for case in result.cases
         for trial in case.all_trials
-        if trial.latency is not None or trial.errored_in == "target"
+        if trial.latency is not None or trial.errored_in in ("target", "user")
     )
     if not waits:
         return None

@@ -44,7 +44,8 @@ def may_agree_falsely(cases: Iterable[CaseResult]) -> bool:
 
 def _answered(trial: Trial) -> bool:
     if trial.status == "errored":
-        return trial.errored_in == "scorer"
+        failed_teardown = trial.errored_in == "environment" and trial.latency is not None
+        return trial.errored_in == "scorer" or failed_teardown
     return trial.status != "undecided" or trial.output is not None
 
 

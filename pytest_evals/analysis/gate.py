@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from pytest_evals.analysis.bounds import check_bound
 from pytest_evals.analysis.checks import Check, count_of_cases
 from pytest_evals.analysis.compare import NOTHING_IN_COMMON, shares_nothing
-from pytest_evals.analysis.metrics import SPENDING_METRICS
+from pytest_evals.analysis.metrics import AT_MAX_TURNS, SPENDING_METRICS
+from pytest_evals.analysis.recorded import gap_name, recorded_figures
 from pytest_evals.analysis.regression import RegressionRules
 from pytest_evals.analysis.threshold import as_number, beside, exact, reaches
 from pytest_evals.analysis.usable import why_unusable
@@ -115,10 +116,8 @@ class GateRules:
             yield _pass_rate(result, bar)
         for bound in declaration.gates:
             yield check_bound(result, bound)
-        # An eval that gets every answer wrong can still be quick and cheap.
-        gates_quality = any(bound.metric not in SPENDING_METRICS for bound in declaration.gates)
         is_held_to_baseline = self._regressions is not None and not result.new
-        if bar is None and not gates_quality and not is_held_to_baseline:
+        if bar is None and not _gates_its_answers(result) and not is_held_to_baseline:
             yield _every_case(result)
 
     def _something_was_scored(self) -> Iterator[Check]:
@@ -130,6 +129,18 @@ class GateRules:
             yield Check(False, f"No case was scored, so no pass rate of {bar} is met")
         elif self._regressions:
             yield Check(False, "No case was scored, so no regression could show")
+
+
+def _gates_its_answers(result: EvalResult) -> bool:
+    """An eval that gets every answer wrong can still be quick, cheap and brief.
+
+    Nothing says what a recorded number measures, so it is not taken for a measure of the answers.
+    """
+    gated = {bound.metric for bound in result.declaration.gates} - SPENDING_METRICS - {AT_MAX_TURNS}
+    if not gated:
+        return False
+    recorded = recorded_figures(result)
+    return bool(gated - recorded.keys() - set(map(gap_name, recorded.values())))
 
 
 def _has_a_verdict(result: EvalResult) -> bool:

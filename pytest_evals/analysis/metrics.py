@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from pytest_evals.analysis import classification
+from pytest_evals.analysis.recorded import recorded_metrics
 from pytest_evals.analysis.statistics import pass_all, pass_any, percentile
 from pytest_evals.store.records import CaseResult, Declaration, Trial, Usage
 
@@ -23,20 +24,35 @@ GAP_METRICS = {
     "cost_usd": "trials_without_usage",
     "judge_input_tokens": "trials_without_judge_usage",
     "judge_output_tokens": "trials_without_judge_usage",
+    "user_input_tokens": "trials_without_user_usage",
+    "user_output_tokens": "trials_without_user_usage",
 }
+AT_MAX_TURNS = "conversations_at_max_turns"
 SPENDING_METRICS = frozenset({*LATENCY_METRICS, *GAP_METRICS, *GAP_METRICS.values()})
 
 
 def compute_metrics(declaration: Declaration, cases: Sequence[CaseResult]) -> dict[str, object]:
     """The built-in metrics of the cases that were not skipped."""
     trials = [trial for case in cases for trial in case.all_trials]
+    started = [trial for trial in trials if not _failed_set_up(trial)]
     return {
         **_label_metrics(declaration.metrics, cases),
         **_repeat_metrics(declaration.repeats, cases),
         **_latency_metrics(trials),
-        **_target_usage(trials, priced=declaration.price is not None),
+        **_target_usage(started, priced=declaration.price is not None),
         **_judge_usage(trials),
+        **_user_usage(trials),
+        **_conversation_metrics(declaration, trials),
+        **recorded_metrics(started),
     }
+
+
+def _failed_set_up(trial: Trial) -> bool:
+    """Whether the trial ended before it could spend or record anything."""
+    if trial.errored_in == "environment":
+        # A trial that shows any work of the target's failed in the teardown instead.
+        return trial.latency is None and not (trial.usage or trial.trace)
+    return trial.errored_in == "fixture"
 
 
 def _label_metrics(names: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, object]:
@@ -76,7 +92,7 @@ def _latency_metrics(trials: Sequence[Trial]) -> dict[str, float | None]:
 
 
 def _target_usage(trials: Sequence[Trial], *, priced: bool) -> dict[str, float | None]:
-    metrics = _token_sums("", [trial.usage for trial in trials if trial.errored_in != "fixture"])
+    metrics = _token_sums("", [trial.usage for trial in trials])
     if priced:
         costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
         metrics["cost_usd"] = math.fsum(costs) if costs else None
@@ -91,6 +107,27 @@ def _judge_usage(trials: Sequence[Trial]) -> dict[str, float | None]:
         if trial.judge_usage or trial.judge_replies or trial.errored_in == "scorer"
     ]
     return _token_sums("judge_", judged)
+
+
+def _user_usage(trials: Sequence[Trial]) -> dict[str, float | None]:
+    if not any(trial.user_usage or trial.user_usage_unknown for trial in trials):
+        return {}
+    # A simulated user that raised may have spent tokens first.
+    spent = [
+        None if trial.user_usage_unknown else trial.user_usage
+        for trial in trials
+        if trial.user_usage or trial.user_usage_unknown or trial.errored_in == "user"
+    ]
+    return _token_sums("user_", spent)
+
+
+def _conversation_metrics(
+    declaration: Declaration, trials: Sequence[Trial]
+) -> dict[str, int | None]:
+    if declaration.user is None:
+        return {}
+    endings = [trial.ended for trial in trials if trial.ended is not None]
+    return {AT_MAX_TURNS: endings.count("max_turns") if endings else None}
 
 
 def _token_sums(prefix: str, usages: Sequence[Usage | None]) -> dict[str, float | None]:
