@@ -9,8 +9,14 @@ with "judge" replies with `grade(17)`. Words in the question script a fault:
     hang      no reply after the tool call          loop     calls the tool for ever
     crowd=32  no reply until the model has had 32 requests open at once, for 20 s at most
 
+A request with `stream` gets the same reply as server-sent events. These words apply to it:
+
+    wait=0.1  seconds before the first content      pause=0.1  seconds after it
+    drop      ends cleanly, with no final event     stall      no more after the first content
+    overload=2  an error event after the first content, in the first two replies
+
 Replies put in `server.scripted` are sent first, in order, whatever the path and the question.
-Each is the JSON of a 200, a `Reply` for any other status or body, or `HANG_UP`.
+Each is the JSON of a 200, a `Reply` for any other status or body, `Paced`, or `HANG_UP`.
 
 Use `with MockLLM() as server:`, or run this file, which prints its URL and serves until its
 standard input closes. `GET /stats` gives the counts of requests.
@@ -171,6 +177,96 @@ ROUTES = {
 }
 
 
+def pieces(text):
+    return [text[at : at + 4] for at in range(0, len(text), 4)]
+
+
+# Each of the next three gives a whole reply's events in three parts: those before any content,
+# those with content, and those that end it.
+
+
+def chat_chunks(whole):
+    (choice,) = whole["choices"]
+    head = {key: whole[key] for key in ("id", "created", "model")}
+    head["object"] = "chat.completion.chunk"
+
+    def chunk(reason=None, **delta):
+        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+    content = [chunk(content=piece) for piece in pieces(choice["message"]["content"] or "")]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        named = call | {"index": index, "function": call["function"] | {"arguments": ""}}
+        content.append(chunk(tool_calls=[named]))
+        for piece in pieces(call["function"]["arguments"]):
+            content.append(chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
+    end = [chunk(choice["finish_reason"])]
+    if whole.get("usage"):
+        end.append(head | {"choices": [], "usage": whole["usage"]})
+    return [chunk(role="assistant", content="")], content, end
+
+
+def response_events(whole):
+    (item,) = whole["output"]
+    begun = whole | {"status": "in_progress", "output": [], "usage": None}
+    start, content = [{"type": "response.created", "response": begun}], []
+    place = {"output_index": 0, "item_id": item["id"]}
+    added = {"type": "response.output_item.added", **place}
+    if item["type"] == "message":
+        place |= {"content_index": 0, "logprobs": []}
+        (part,) = item["content"]
+        start.append(added | {"item": item | {"status": "in_progress", "content": []}})
+        start.append({"type": "response.content_part.added", **place, "part": part | {"text": ""}})
+        kind, text = "response.output_text.delta", part["text"]
+    else:
+        content.append(added | {"item": item | {"arguments": ""}})
+        kind, text = "response.function_call_arguments.delta", item["arguments"]
+    content += [{"type": kind, **place, "delta": piece} for piece in pieces(text)]
+    end = [
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": f"response.{whole['status']}", "response": whole},
+    ]
+    for number, event in enumerate([*start, *content, *end]):
+        event["sequence_number"] = number
+    return start, content, end
+
+
+def anthropic_events(whole):
+    usage = whole["usage"]
+    begun = whole | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    start, content = [{"type": "message_start", "message": begun}, {"type": "ping"}], []
+    for index, block in enumerate(whole["content"]):
+        if (kind := block["type"]) in ("text", "thinking"):
+            empty = block | {kind: ""}
+            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in pieces(block[kind])]
+        else:
+            empty, text = block | {"input": {}}, json.dumps(block["input"])
+            deltas = [{"type": "input_json_delta", "partial_json": one} for one in pieces(text)]
+        opening = {"type": "content_block_start", "index": index, "content_block": empty}
+        (content if content or "input" in block else start).append(opening)
+        content += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+        content.append({"type": "content_block_stop", "index": index})
+    last = {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}}
+    last["usage"] = {"output_tokens": usage["output_tokens"]}
+    return start, content, [last, {"type": "message_stop"}]
+
+
+STREAMS = {
+    "/v1/chat/completions": chat_chunks,
+    "/v1/responses": response_events,
+    "/v1/messages": anthropic_events,
+}
+
+
+class Paced(NamedTuple):
+    """Server-sent events to send one by one. A number among them is seconds to wait."""
+
+    events: list
+
+
+# Waits until the client closes the connection.
+STALL = float("inf")
+
+
 def text_of(content):
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
@@ -205,6 +301,8 @@ class MockLLM:
         # The most requests that were open at once, by model.
         self.peak = Counter()
         self.connections = self.refused = 0
+        # Stalled streams whose client closed the connection.
+        self.abandoned = 0
         self.scripted = deque()
         self._open = Counter()
         self._crowd_deadlines = {}
@@ -251,6 +349,9 @@ class MockLLM:
                 reply = await self._reply(first.split()[1].partition("?")[0], headers, body)
                 if reply is HANG_UP:
                     break
+                if isinstance(reply, Paced):
+                    await self._send_events(reply.events, reader, writer)
+                    continue
                 writer.write(reply.encoded())
                 if reply.cut:
                     break
@@ -259,13 +360,29 @@ class MockLLM:
         finally:
             writer.close()
 
+    async def _send_events(self, events, reader, writer):
+        writer.write(b"HTTP/1.1 200 Mock\r\ncontent-type: text/event-stream\r\n")
+        writer.write(b"transfer-encoding: chunked\r\n\r\n")
+        for event in events:
+            if event == STALL:
+                await reader.read()
+                self.abandoned += 1
+                return
+            if isinstance(event, float):
+                await asyncio.sleep(event)
+            else:
+                data = event_stream(event).body
+                writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+                await writer.drain()
+        writer.write(b"0\r\n\r\n")
+
     async def _reply(self, path, headers, body):
         if path == "/stats":
             counts = {"requests": self.requests.total(), "refused": self.refused}
             return Reply(200, counts | {"connections": self.connections, "peak": self.peak})
         if self.scripted:
             reply = self.scripted.popleft()
-            return reply if isinstance(reply, Reply) else Reply(200, reply)
+            return reply if isinstance(reply, Reply | Paced) else Reply(200, reply)
         if path not in ROUTES:
             return error(404, "not_found", f"No route {path}")
         request = json.loads(body)
@@ -284,7 +401,25 @@ class MockLLM:
         if self.latency:
             await asyncio.sleep(self.latency)
         self._open[model] -= 1
-        return Reply(200, ROUTES[path](self._turn(request, question, results)))
+        whole = ROUTES[path](self._turn(request, question, results))
+        if request.get("stream"):
+            return self._streamed(path, request, question, whole)
+        return Reply(200, whole)
+
+    def _streamed(self, path, request, question, whole):
+        options = request.get("stream_options") or {}
+        if "choices" in whole and not options.get("include_usage"):
+            del whole["usage"]
+        start, (first, *rest), end = STREAMS[path](whole)
+        words = dict(word.partition("=")[::2] for word in question.split())
+        if self.requests[request["model"], question] <= int(words.get("overload", 0)):
+            rest, end = [], [error(0, "overloaded_error", "Overloaded.").body]
+        elif "stall" in words:
+            rest, end = [], [STALL]
+        elif "drop" in words:
+            end = []
+        wait, pause = (float(words.get(name, 0)) for name in ("wait", "pause"))
+        return Paced([*start, wait, first, pause, *rest, *end])
 
     async def _wait_for_crowd(self, model, size):
         deadline = self._crowd_deadlines.setdefault(model, time.monotonic() + 20)

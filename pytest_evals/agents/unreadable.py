@@ -27,3 +27,16 @@ def how_to_unwrap(value: object, kind: str | None = None) -> str:
         f"Cannot find the answer in {kind or f'a result of type {name}'}. Write a function like "
         f"this one, which returns text, plain data or an AgentRun:\n\n    {code}"
     )
+
+
+def how_to_yield_text(piece: object) -> str:
+    """The error's message for a piece of a stream that cannot be read."""
+    text = "piece.decode()" if isinstance(piece, bytes) else "piece.text"
+    if isinstance(piece, dict):
+        text = 'piece["text"]'
+    return (
+        f"Cannot read a piece of type {type(piece).__name__} in this stream. A stream must hold "
+        "only text, or only the events of OpenAI or Anthropic. If the pieces are themselves the "
+        "answer, return them as a list. Otherwise write a function like this one:\n\n"
+        f"    def target(question):\n        for piece in ask(question):\n            yield {text}"
+    )

@@ -56,6 +56,10 @@ def streaming(text):
     yield text
 
 
+async def streaming_async(text):
+    yield text
+
+
 def finish(result):
     return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
@@ -82,6 +86,13 @@ def test_kinds_of_target(obj, is_async, name):
     assert (finish(target.call("hi")), target.is_async, target.name) == ("HI!", is_async, name)
 
 
+def test_a_generator_function_is_a_target():
+    assert list(resolve_target(streaming).call("hi")) == ["hi"]
+    assert not resolve_target(streaming).is_async
+    assert resolve_target(streaming_async).is_async
+    assert resolve_target(functools.partial(streaming_async)).is_async
+
+
 def test_a_class_is_fresh_for_each_call_and_an_instance_is_shared():
     fresh, shared = resolve_target(Counter), resolve_target(Counter())
     assert [fresh.call("a"), fresh.call("a"), shared.call("a"), shared.call("a")] == [1, 1, 1, 2]
@@ -94,7 +105,6 @@ def test_a_class_is_fresh_for_each_call_and_an_instance_is_shared():
         (lambda a, b: 1, "'b'"),
         (lambda a, *, model: 1, "'model'"),
         (Counter.run, "'text'"),
-        (streaming, "in pieces"),
         (NeedsKey, "NeedsKey() needs arguments"),
         (NeedsPath, "NeedsPath.load() needs arguments"),
         ("helpdesk.Assistant", "type str cannot be run"),

@@ -19,9 +19,9 @@ _MESSAGE_KEYS = _SDK_KEYS | {
 def read(value: object) -> AgentRun | None:
     kind, choices = tag(value, "object"), listed(value, "choices")
     if kind in ("chat.completion", "text_completion") or (choices and _is_choice(choices[0])):
-        return _from_completion(value)
+        return read_completion(value)
     if kind == "response" and isinstance(field(value, "output"), list):
-        return _from_response(value)
+        return read_responses_api(value)
     if tag(value, "role") == "assistant" and _is_sdk_message(value):
         return _from_message(value)
     return None
@@ -51,7 +51,7 @@ def _from_message(message: object) -> AgentRun:
     return run
 
 
-def _from_completion(completion: object) -> AgentRun:
+def read_completion(completion: object) -> AgentRun:
     usage = field(completion, "usage")
     if not (choices := listed(completion, "choices")):
         error = _reported_error(completion) or "The completion has no choices."
@@ -65,7 +65,7 @@ def _from_completion(completion: object) -> AgentRun:
     return run
 
 
-def _from_response(response: object) -> AgentRun:
+def read_responses_api(response: object) -> AgentRun:
     trace = Trace()
     error: str | None = add_turn(trace, field(response, "output"))
     status = tag(response, "status")
