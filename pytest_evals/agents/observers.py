@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from functools import wraps
+from time import perf_counter
 from typing import Any, TypeAlias, TypeVar, cast
 
 from pytest_evals.agents.merging import merge_steps
 from pytest_evals.agents.replies import Reply
-from pytest_evals.agents.run import AgentRun, ContainerRun
+from pytest_evals.agents.run import AgentRun, ContainerRun, Conversation
 from pytest_evals.agents.steps import count_turns, tool_names
+from pytest_evals.agents.timing import without_lost_parents
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.store.records import Step, Usage
 
@@ -33,6 +35,8 @@ class Observer(ABC):
     #: Whether the target is the framework's own agent. Then every model call is seen, and the
     #: observer completes whatever is returned, and supplies the steps of a call that fails.
     sees_everything = False
+    #: The reading of `perf_counter` from which the "start" of a step counts.
+    began: float
 
     @abstractmethod
     def so_far(self) -> AgentRun:
@@ -58,12 +62,14 @@ class Observers:
     """The observers of one call of a target, which together complete the run that it returns.
 
     An observer is made when its framework is first called. It is *primary* if the target is that
-    framework's agent, or returned that framework's result. A run with no primary observer is left
-    as it is, since nothing says that the calls seen belong to it. Any other run gains the tool
-    calls and tokens of every observer, and the model turns of the primary ones.
+    framework's agent, or returned that framework's result. A run with no primary observer gains
+    only the retrievals, since nothing says that the calls seen are all that it made. Any other run
+    also gains the tool calls and tokens of every observer, and the model turns of the primary ones.
+    A step that the run has already gains the times at which it was seen.
     """
 
     def __init__(self) -> None:
+        self._began = perf_counter()
         self._by_kind: dict[type[Observer], Observer] = {}
         # For each call of a framework, its observer and how many steps each observer had by then.
         # These put the steps of several frameworks in order.
@@ -77,8 +83,11 @@ class Observers:
 
     def for_call(self, kind: type[_O]) -> _O:
         """The observer of this kind, for a call of its framework that is starting."""
-        # Two threads of a case may ask at once, and setdefault gives both the same one.
-        observer = self._by_kind.get(kind) or self._by_kind.setdefault(kind, kind())
+        if (observer := self._by_kind.get(kind)) is None:
+            observer = kind()
+            observer.began = self._began
+            # Two threads of a case may ask at once, and setdefault gives both the same one.
+            observer = self._by_kind.setdefault(kind, observer)
         if len(self._by_kind) > 1:
             self._calls.append((observer, {one: len(one.so_far().steps) for one in self._all()}))
         return cast(_O, observer)
@@ -91,12 +100,17 @@ class Observers:
         return [one for one in self._all() if one.sees_everything or one.framework in returned]
 
     def completed(self, run: AgentRun, *, are_tokens_recorded: bool) -> AgentRun:
-        """The run with the steps and tokens of sub-agents, of whichever framework."""
+        """The run with its retrievals, its times, and the steps and tokens of its sub-agents."""
+        unfinished = None
         if self.progress is not None and (so_far := self.progress()).steps:
             run = AgentRun.exactly(run.output, so_far.tools_used, so_far.steps, so_far.usage)
-        if not (primary := self.primary(run)):
-            return run
+            unfinished = so_far.framework
         seen = {observer: observer.so_far() for observer in self._all()}
+        observed = list(self._in_order(seen))
+        if not (primary := self.primary(run)):
+            retrievals = [step for _, step in observed if step["type"] == "retrieval"]
+            own = [step for observer, step in observed if observer.framework == unfinished]
+            return _with_steps(run, observed, added=retrievals, timed=own)
         returned = {part.framework for part in run.parts()}
         counted = {
             observer: own.usage
@@ -108,11 +122,13 @@ class Observers:
         }
         # A sub-agent's turns are not the agent's, and recorded turns must not appear twice.
         with_turns = counted.keys() & primary
-        steps = [s for one, s in self._in_order(seen) if s["type"] == "tool" or one in with_turns]
-        if not steps and not counted:
-            return run
-        whole = copy(run)
-        whole.steps = merge_steps(steps, run.steps)
+        added = [step for one, step in observed if step["type"] != "model" or one in with_turns]
+        timed = [step for one, step in observed if one in primary]
+        whole = _with_steps(run, observed, added=added, timed=timed)
+        # A retrieval does not show which tools were called.
+        if not counted and not tool_names(added):
+            return whole
+        whole = copy(whole)
         declared = run.declared or AgentRun(None)
         names = tool_names(whole.steps)
         if declared.tools_used is None and (names or _shows_all_tools(run, primary)):
@@ -147,7 +163,7 @@ def current_observer(kind: type[_O]) -> _O | None:
 
 def observer_of_target(kind: type[_O]) -> _O:
     """The observer for a framework's own agent that is about to be run as the target."""
-    observer = current_observer(kind) or kind()
+    observer = current_observer(kind) or Observers().for_call(kind)
     observer.sees_everything = True
     return observer
 
@@ -165,6 +181,25 @@ def wrap(owner: object, name: str, wrapper: Callable[[Method], Method]) -> None:
     """Replace a method of a framework's with `wrapper(method)`, if this release has it."""
     if (method := getattr(owner, name, None)) is not None:
         setattr(owner, name, wraps(method)(wrapper(method)))
+
+
+def _with_steps(
+    run: AgentRun, observed: list[tuple[Observer, Step]], *, added: list[Step], timed: list[Step]
+) -> AgentRun:
+    """The run with the `added` steps. The `timed` ones only complete steps that it has."""
+    if not added and not timed:
+        return run
+    steps = [step for _, step in observed]
+    only_timed = set(map(id, timed)) - set(map(id, added))
+    wanted = only_timed.union(map(id, added))
+    # What happened during this call comes after the history that a list of messages opens with.
+    history = run.earlier_steps() if isinstance(run, Conversation) and not timed else 0
+    merged = merge_steps([step for step in steps if id(step) in wanted], run.steps[history:])
+    # A step that matched one of the run's has become a new dict.
+    kept = [step for step in merged if id(step) not in only_timed]
+    whole = copy(run)
+    whole.steps = without_lost_parents(run.steps[:history] + kept, steps)
+    return whole
 
 
 def _shows_all_tools(run: AgentRun, observers: list[Observer]) -> bool:

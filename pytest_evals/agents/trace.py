@@ -29,8 +29,12 @@ class Trace:
         # Some servers give every call the same id, or none.
         self._waiting.setdefault(str(call_id), []).append(step)
 
+    def waiting(self, call_id: object) -> list[Step]:
+        """The calls with this id that have no result yet."""
+        return self._waiting.get(str(call_id), [])
+
     def result(self, call_id: object, content: object, *, failed: bool = False) -> None:
-        if waiting := self._waiting.get(str(call_id)):
+        if waiting := self.waiting(call_id):
             waiting.pop(0)["error" if failed else "result"] = content
 
     @property

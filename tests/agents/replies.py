@@ -149,6 +149,12 @@ def served_clients():
         yield Clients(server)
 
 
+def untimed(steps):
+    """The steps without the keys that differ from one run to the next."""
+    timing = ("start", "duration", "span", "parent")
+    return [{key: value for key, value in step.items() if key not in timing} for step in steps]
+
+
 def evaluated(target, input="Where?"):
     """The one case of an eval of this target, whose scorer passes anything."""
     scorers = {"any": lambda output, expected: True}

@@ -12,7 +12,7 @@ import sdk_agents
 from agent_projects import run_evals
 from mock_llm import lookup
 from pydantic import BaseModel
-from replies import chat, chat_call, evaluated, responses, said
+from replies import chat, chat_call, evaluated, responses, said, untimed
 
 from pytest_evals import AgentRun, Usage, correctness, record_step
 from pytest_evals.agents.results import UnreadableResult, read_result
@@ -180,7 +180,7 @@ def test_an_mcp_call_in_each_of_langchains_formats(script, version):
     script(responses(r.MCP_LISTING, r.MCP_CALL, said("Bergen")))
     case = evaluated(graph((), model(use_responses_api=True, output_version=version)))
     call = {"type": "tool", "name": "find", "arguments": {"key": 3}, "result": "Bergen"}
-    assert case.trace == [{"type": "model", "content": "Bergen"}, call]
+    assert untimed(case.trace) == [{"type": "model", "content": "Bergen"}, call]
 
 
 def test_mlango_at_a_token_limit_and_refusing(script):
@@ -545,7 +545,8 @@ def guarded_agent(on_checked=id):
 def test_a_guardrail_agents_tokens_count(script, wrap):
     script(responses(said("Safe")), responses(said("Bergen")))
     case = evaluated(wrap(guarded_agent()))
-    assert (case.usage, case.trace) == (Usage(100, 10), [{"type": "model", "content": "Bergen"}])
+    assert case.usage == Usage(100, 10)
+    assert untimed(case.trace) == [{"type": "model", "content": "Bergen"}]
 
 
 def test_a_guardrail_agents_refusal_is_not_the_answer(script):

@@ -11,6 +11,7 @@ import pytest
 import sdk_agents
 from mock_llm import MockLLM, answer, lookup
 from pydantic import BaseModel
+from replies import untimed
 
 from pytest_evals import AgentRun, DeclarationError, Eval, EvalsError, Usage, llm_judge, record_step
 from pytest_evals.agents.failures import advice
@@ -60,7 +61,9 @@ def run(wait):
     async def recorded(agent, question):
         with Recording() as recording:
             result = await call(agent, question)
-        return recording.merged(read_result(result) or AgentRun(result))
+        merged = recording.merged(read_result(result) or AgentRun(result))
+        merged.steps = untimed(merged.steps)
+        return merged
 
     return lambda agent, question="case 3": wait(recorded(agent, question))
 
@@ -91,7 +94,8 @@ def test_steps_are_there_while_a_call_hangs_and_after_it_is_cancelled(wait, sdk)
 
     with MockLLM() as hanging, mock.patch.dict(os.environ, hanging.environment):
         during, after = wait(give_up(sdk_agents.BUILDERS[sdk]("hangs"), hanging))
-    assert during == after == [{"type": "model", "content": ""}, CALL | {"result": lookup(3)}]
+    assert during == after
+    assert untimed(after) == [{"type": "model", "content": ""}, CALL | {"result": lookup(3)}]
 
 
 @pytest.mark.parametrize("sdk", FRAMEWORKS)

@@ -3,6 +3,7 @@
 import pytest
 from agent_projects import run_evals
 from mock_llm import DUMMY_KEY, MockLLM, answer, grade, lookup, tokens
+from replies import untimed
 from sdk_agents import BUILDERS
 
 EVALS = """
@@ -88,8 +89,21 @@ def test_each_case_has_its_own_answer_tools_arguments_and_tokens(swept, sdk):
     for number in range(200):
         case = cases[str(number)]
         assert (case["error"], case["status"], case["output"]) == (None, "passed", answer(number))
-        assert (case["tools_used"], case["trace"]) == (["lookup"], trace(number))
+        assert (case["tools_used"], untimed(case["trace"])) == (["lookup"], trace(number))
         assert case["usage"] == usage(tokens(number, 0), tokens(number, 1))
+
+
+@each_sdk
+def test_a_frameworks_steps_follow_each_other_within_the_call_and_others_have_no_times(swept, sdk):
+    outcome = swept[0]
+    retried = outcome.cases(f"Faults[{sdk}]")["busy=2"]
+    for case in [*outcome.cases(f"Sweep[{sdk}]").values(), retried]:
+        if sdk not in ("pydantic_ai", "openai_agents", "langgraph", "langchain"):
+            assert case["trace"] == untimed(case["trace"])
+            continue
+        moments = [at for s in case["trace"] for at in (s["start"], s["start"] + s["duration"])]
+        assert [0, *moments, case["latency"]] == sorted([0, *moments, case["latency"]])
+        assert not case.get("original", {}).get("typed_trace")
 
 
 @each_sdk
@@ -119,7 +133,7 @@ def test_a_429_is_retried_and_an_exhausted_quota_is_not(swept, sdk):
     outcome, server, _ = swept
     cases = outcome.cases(f"Faults[{sdk}]")
     busy, quota = cases["busy=2"], cases["quota"]
-    assert (busy["status"], busy["retries"], busy["trace"]) == ("passed", 2, trace(5))
+    assert (busy["status"], busy["retries"], untimed(busy["trace"])) == ("passed", 2, trace(5))
     assert quota["status"] == "errored"
     assert "quota" in quota["error"]
     assert server.requests[f"faults-{sdk}", "case 5 quota"] == 1
@@ -128,8 +142,10 @@ def test_a_429_is_retried_and_an_exhausted_quota_is_not(swept, sdk):
 @each_sdk
 def test_a_case_that_raises_keeps_its_steps(swept, sdk):
     case = swept[0].cases(f"Faults[{sdk}]")["break"]
-    assert (case["status"], case["trace"]) == ("errored", trace(5)[:2])
+    assert (case["status"], untimed(case["trace"])) == ("errored", trace(5)[:2])
     assert "The second turn broke" in case["error"]
+    if sdk in ("pydantic_ai", "openai_agents", "langgraph", "langchain"):
+        assert all(step["duration"] > 0 for step in case["trace"])
 
 
 def test_the_api_key_is_in_no_output(swept):
