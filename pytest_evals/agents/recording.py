@@ -74,6 +74,11 @@ class Recording:
         _current.reset(self._token)
 
     @property
+    def is_open(self) -> bool:
+        """False once the call has ended or timed out, though its thread may still be running."""
+        return self in _open
+
+    @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""
         if self._steps or self._observers.are_active:

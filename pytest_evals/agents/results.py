@@ -90,7 +90,7 @@ def _with_answer_read(run: AgentRun) -> AgentRun:
         whole.tools_used = run.tools_used
     whole.steps, whole.usage = run.steps or inner.steps, run.usage or inner.usage
     whole.error, whole.accept_cut_off = run.error or inner.error, run.accept_cut_off
-    whole.declared, whole.is_read = run, True
+    whole.declared, whole.is_read, whole.messages = run, True, inner.messages
     return whole
 
 

@@ -105,10 +105,19 @@ class AgentRun:
 
         None means that no retrieval was recorded, and an empty list that one found nothing.
         """
-        retrievals = [step for step in self.steps if step["type"] == "retrieval"]
-        if not any("documents" in step for step in retrievals):
+        if not (rankings := self.rankings()):
             return None
-        return [document for step in retrievals for document in step.get("documents", ())]
+        return [document for documents in rankings for document in documents]
+
+    def rankings(self) -> list[Any]:
+        """The documents of each retrieval. In a turn that called `record_retrieval`, only those."""
+        steps = [step for step in self.steps if step["type"] == "retrieval" and "documents" in step]
+        turns_recorded = [step.get("turn") for step in steps if step.get("recorded")]
+        return [
+            step["documents"]
+            for step in steps
+            if step.get("recorded") or step.get("turn") not in turns_recorded
+        ]
 
     def parts(self) -> list["AgentRun"]:
         """The run of each response or result that this one was read from."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.target import is_async
 from pytest_evals.agents.targets import Target, resolve_target
 from pytest_evals.agents.users import ScriptedUser, SimulatedUser, User, resolve_user
 from pytest_evals.analysis.threshold import reaches
@@ -76,7 +77,7 @@ class Plan:
         self.given_target = options.target if variant is None else options.variants[variant]
         self.target = self._resolved_target()
         if self.own_predict:
-            self.is_async = inspect.iscoroutinefunction(cls.predict)
+            self.is_async = is_async(cls.predict)
         elif self.target:
             self.is_async = self.target.is_async
         else:

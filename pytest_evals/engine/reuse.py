@@ -135,6 +135,10 @@ def without_scores(stored: _TrialT) -> _TrialT:
     """Scores that were read from an environment stay, as nothing could give them again."""
     unscored = _with_only(stored, stored.env_scorers or ())
     unscored.judge_usage = unscored.relevant = None
+    if stored.metrics and stored.scorer_metrics:
+        kept = stored.metrics.keys() - stored.scorer_metrics
+        unscored.metrics = {name: stored.metrics[name] for name in sorted(kept)} or None
+        unscored.scorer_metrics = ()
     return unscored
 
 

@@ -8,6 +8,7 @@ from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.engine.callers import CaseTimeout
 from pytest_evals.engine.tracebacks import ends_the_run, is_skip, note_error
+from pytest_evals.errors import EvalsError
 from pytest_evals.scoring.score import Score, score_value
 from pytest_evals.store.records import Trial
 from pytest_evals.values.secrets import Secrets
@@ -69,10 +70,25 @@ class ScoreSheet:
         if self.recording.relevant:
             record.relevant = Snapshot(self._secrets).value(self.recording.relevant)
         if self.recording.metrics:
-            record.metrics = (record.metrics or {}) | mean_metrics(self.recording.metrics)
+            clash = self._write_metrics(record)
+            first_error = first_error or clash
         if detailed or self.recording.verdicts:
             self._write_reasons_and_replies(record, detailed)
         return first_error
+
+    def _write_metrics(self, record: Trial) -> EvalsError | None:
+        """A rescore could not take a scorer's share out of a mean, so no name may be shared."""
+        ours, earlier = mean_metrics(self.recording.metrics), record.metrics or {}
+        if shared := ours.keys() & earlier.keys() - set(record.scorer_metrics):
+            error = EvalsError(
+                f"The target and a scorer both recorded the metric {min(shared)!r}. "
+                "Give each a name of its own."
+            )
+            note_error(record, error, "scorer", self._secrets)
+            return error
+        record.metrics = earlier | ours
+        record.scorer_metrics = tuple(sorted({*record.scorer_metrics, *ours}))
+        return None
 
     def _write_tokens(self, record: Trial, scores: dict[str, Score]) -> None:
         """One call of unknown size makes the total unknown."""

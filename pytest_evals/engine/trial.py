@@ -248,7 +248,7 @@ class TrialRun:
         record.judge_usage = stored.judge_usage
         record.metrics, record.relevant = stored.metrics, stored.relevant
         record.user_usage, record.user_usage_unknown = stored.user_usage, stored.user_usage_unknown
-        record.env_scorers = stored.env_scorers
+        record.env_scorers, record.scorer_metrics = stored.env_scorers, stored.scorer_metrics
         return restore_output(stored)
 
     def _publish_unfinished(self) -> None:

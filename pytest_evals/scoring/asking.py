@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from pytest_evals.agents.failures import cause_of, transient_failure
 from pytest_evals.agents.recording import Recording, record_judgement, record_verdict
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.streams import stream_reader
 from pytest_evals.agents.targets import Target
 from pytest_evals.scoring.awaiting import Calls
 from pytest_evals.scoring.builtin import as_run
@@ -19,10 +20,9 @@ def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Cal
     # Each call has a recording of its own, so that judges that run side by side keep their tokens
     # apart. Only the finished figures go to the case's recording.
     recording = Recording()
-    with recording:
-        returned = judge.call(prompt)
-    if isinstance(returned, Awaitable):
-        returned = yield _awaited_in(recording, returned)
+    returned = yield from _called_in(recording, judge, prompt)
+    if reader := stream_reader(returned):
+        returned = yield from _called_in(recording, reader, returned)
     run = recording.merged(as_run(returned), returned)
     # A call that was turned away has no tokens, which would make those of its retry unknown.
     is_counted = transient_failure(run.error) is None and record_judgement(run.usage)
@@ -43,6 +43,14 @@ def ask_judge(judge: Target, prompt: str, scale: Scale, description: str) -> Cal
     score.is_counted, score.judge = is_counted, description
     record_verdict(score)
     return score
+
+
+def _called_in(recording: Recording, target: Target, given: object) -> Calls:
+    with recording:
+        returned = target.call(given)
+    if isinstance(returned, Awaitable):
+        returned = yield _awaited_in(recording, returned)
+    return returned
 
 
 async def _awaited_in(recording: Recording, returned: object) -> object:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from pytest_evals.agents.documents import read_documents
 from pytest_evals.agents.recording import record_relevant
-from pytest_evals.agents.retrieval import read_documents
 from pytest_evals.scoring.bound import BoundScorer
 from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
 from pytest_evals.scoring.context import TrialContext

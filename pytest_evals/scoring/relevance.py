@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 
-from pytest_evals.agents.retrieval import id_text
+from pytest_evals.agents.documents import id_text
 from pytest_evals.scoring.json_text import NotJSON, parse_json
 from pytest_evals.scoring.references import python_literal
 from pytest_evals.scoring.score import ScorerError, shown

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pytest_evals.agents.retrieval import read_documents
+from pytest_evals.agents.documents import read_documents
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.scoring.score import ScorerError
 from pytest_evals.values.secrets import Secrets
@@ -16,10 +16,9 @@ def retrieved_documents(run: AgentRun) -> list[dict[str, Any]] | None:
     That is why their readers need no flag of `Reads`. `record_retrieval` keeps only text, which is
     stored exactly. A step that the user wrote may hold anything, so it is read as it is stored.
     """
-    steps = [step for step in run.steps if step["type"] == "retrieval" and "documents" in step]
-    if not steps:
+    if not (rankings := run.rankings()):
         return None
-    return [one for step in steps for one in read_documents(_as_stored(step["documents"]))]
+    return [one for documents in rankings for one in read_documents(_as_stored(documents))]
 
 
 def _as_stored(documents: object) -> object:

@@ -2,17 +2,17 @@
 
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.transcript import transcript
+from pytest_evals.scoring.binary import judge_text
 from pytest_evals.scoring.context import TrialContext
-from pytest_evals.scoring.values import as_text
 
 
 def answer_sections(context: TrialContext) -> dict[str, str]:
     """The last sections of a judge's prompt, by their headings."""
     run = context.run
-    answer = {"answer": as_text(run.output)}
+    answer = {"answer": judge_text(run.output)}
     if not is_conversation(run):
         return answer
-    return {"conversation": as_text(transcript(run.messages or ()))} | answer
+    return {"conversation": judge_text(transcript(run.messages or ()))} | answer
 
 
 def is_conversation(run: AgentRun) -> bool:

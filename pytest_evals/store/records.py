@@ -23,7 +23,8 @@ RegressionRule: TypeAlias = Literal["any", "significant"]
 
 # One step of a trace. "type" is "model" (with "content"), "tool" (with "name" and, where known,
 # "arguments", "result" and "error"), "retrieval" (with "documents" in rank order, each a dict with
-# "id", "text" or both), "note" or "reasoning" (both with "content"). A user's own keys are kept.
+# "id", "text" or both, and "recorded" if `record_retrieval` gave them), "note" or "reasoning" (both
+# with "content"), or "span" (with "name"), which only encloses others. A user's own keys are kept.
 #
 # Where they are known, a step also has these:
 # - "start" and "duration", in seconds. The trial's first call of the target starts at 0.
@@ -119,6 +120,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     user_usage_unknown: bool = False
     # The mean of the values that `record_metric` was given, by name.
     metrics: dict[str, float] | None = None
+    # The names among those that scorers recorded, which a rescore drops with the scores.
+    scorer_metrics: tuple[str, ...] = ()
     # The grade of each document that retrieval scorers took for relevant, by id.
     relevant: dict[str, float] | None = None
     # For each score that was read from the environment, what identifies the scorer's code.

@@ -1,4 +1,4 @@
-"""One agent in each form. Its tool writes to the trial's environment, which is a list."""
+"""One agent in each form. Its tool writes to the trial's environment, a `Log`."""
 
 import json
 
@@ -15,31 +15,36 @@ TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": sdk_a
 client = sdk_agents.openai_client()
 
 
+class Log:
+    def __init__(self):
+        self.keys = []
+
+
 def noted(env, key):
-    env.append(key)
+    env.keys.append(key)
     return lookup(key)
 
 
 def pydantic_ai():
-    def lookup(context: RunContext[list], key: int) -> str:
+    def lookup(context: RunContext[Log], key: int) -> str:
         return noted(context.deps, key)
 
-    return sdk_agents.pydantic_ai("pydantic_ai", [lookup], deps_type=list)
+    return sdk_agents.pydantic_ai("pydantic_ai", [lookup], deps_type=Log)
 
 
 def openai_agents():
-    def lookup(context: RunContextWrapper[list], key: int) -> str:
+    def lookup(context: RunContextWrapper[Log], key: int) -> str:
         return noted(context.context, key)
 
     return sdk_agents.openai_agents("openai_agents", [lookup])
 
 
 def langgraph(model, **options):
-    def lookup(key: int, runtime: ToolRuntime[list]) -> str:
+    def lookup(key: int, runtime: ToolRuntime[Log]) -> str:
         """Look up a key."""
         return noted(runtime.context, key)
 
-    return sdk_agents.langgraph(model, [lookup], context_schema=list, **options)
+    return sdk_agents.langgraph(model, [lookup], context_schema=Log, **options)
 
 
 async def loop(model, messages, env):

@@ -20,7 +20,7 @@ class Talk(Eval):
         scorers = {"answer": exact_match}
 """
 SWEEP = """
-from conversing_agents import TARGETS
+from conversing_agents import TARGETS, Log
 
 class Sweep(Talk):
     class Meta:
@@ -28,8 +28,8 @@ class Sweep(Talk):
             {"id": n, "input": [f"case {k} crowd=32" for k in keys(n)], "answer": answer(3 * n + 2)}
             for n in range(32)
         ]
-        variants, environment, concurrency = TARGETS, list, 32
-        scorers = {"answer": exact_match, "state": lambda case, env: env == keys(case.id)}
+        variants, environment, concurrency = TARGETS, Log, 32
+        scorers = {"answer": exact_match, "state": lambda case, env: env.keys == keys(case.id)}
 """
 
 

@@ -367,12 +367,14 @@ def fingerprint(text):
 
 BUILT_IN = {
     "answer_relevance": scorers.answer_relevance(fingerprint),
+    "average_precision": scorers.average_precision,
     "best_of": scorers.best_of(json_equals),
     "contains": scorers.contains,
     "contains_all": scorers.contains_all("red", "19.9", "first_name"),
     "contains_word": scorers.contains_word,
     "correctness": scorers.correctness(fingerprint),
     "edit_similarity": scorers.edit_similarity,
+    "every_reply": scorers.every_reply(exact_match),
     "exact_match": exact_match,
     "extract": scorers.extract("(?s)(.+)", lambda text, _: fingerprint(text)),
     "faithfulness": scorers.faithfulness(fingerprint, "input"),
@@ -383,12 +385,18 @@ BUILT_IN = {
     "length_between": scorers.length_between(4, 20),
     "llm_judge": scorers.llm_judge(fingerprint),
     "max_steps": scorers.max_steps(1),
+    "ndcg_at": scorers.ndcg_at(2),
     "not_contains": scorers.not_contains('Z"', "19.90"),
     "numeric_close": scorers.numeric_close(pick="first"),
+    "precision_at": scorers.precision_at(2),
+    "recall_at": scorers.recall_at(2),
+    "reciprocal_rank": scorers.reciprocal_rank,
     "regex_match": scorers.regex_match(r'"\d'),
+    "select": scorers.select(exact_match, output="first_name"),
     "semantic_similarity": scorers.semantic_similarity(lambda text: [1, fingerprint(text)]),
     "token_f1": scorers.token_f1,
     "tools_match": tools_match(),
+    "unordered": scorers.unordered(json_equals),
     "used_tool": used_tool("find"),
 }
 

@@ -30,8 +30,8 @@ from pytest_evals import (
     record_retrieval,
     select,
 )
+from pytest_evals.agents.documents import read_documents
 from pytest_evals.agents.recording import Recording
-from pytest_evals.agents.retrieval import read_documents
 from pytest_evals.scoring.score import ScorerError
 
 

@@ -13,10 +13,10 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
 
+from pytest_evals.agents.documents import read_documents
 from pytest_evals.agents.observers import Method, Observer, current_observer, wrap
 from pytest_evals.agents.reasoning import without_reasoning
 from pytest_evals.agents.replies import Reply, reply_of
-from pytest_evals.agents.retrieval import read_documents
 from pytest_evals.agents.run import AgentRun, error_text
 from pytest_evals.agents.sdks.blocks import text_of
 from pytest_evals.agents.sdks.langchain_context import Context

@@ -1,7 +1,8 @@
 """pydantic-ai agents, their results, and an observer for the delegates that a result leaves out.
 
 The SDK has no hook for all runs but OpenTelemetry, so `install` wraps `Agent.iter`, which every
-way of running an agent goes through.
+way of running an agent goes through. A response says when its request was sent and how long that
+took. A tool's result says only when it ended, so the running of tools is wrapped too.
 """
 
 import sys
@@ -9,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
+from time import perf_counter, time
 from typing import Any
 
 from pytest_evals.agents.chat import Chat
@@ -20,6 +22,7 @@ from pytest_evals.agents.sdks.stops import cut_off, stop_error
 from pytest_evals.agents.shapes import field, has, packages, tag
 from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.target import Target, labelled, require_prompt
+from pytest_evals.agents.timing import Timer, inside, seconds
 from pytest_evals.agents.trace import Trace
 from pytest_evals.agents.usage import read_usage, total_usage
 from pytest_evals.store.records import Step
@@ -156,18 +159,29 @@ def _blocks(response: Any) -> list[dict[str, Any]]:
     return blocks
 
 
-def _follow(messages: list[Any]) -> Trace:
+def _follow(messages: list[Any], run: "_Run | None" = None) -> Trace:
+    """The trace of these messages, with the times that `run` knows."""
     trace = Trace(FRAMEWORK)
+    tool_times = {key: iter(times) for key, times in run.tool_times.copy().items()} if run else {}
     for message in messages:
         if message.kind == "response":
             add_reply(trace, _blocks(message))
+            if run is not None:
+                trace.steps[-1].update(run.times_of(message))
         for part in message.parts:
             if part.part_kind.endswith("tool-call") and not _carries_the_output(part):
                 trace.call(part.tool_call_id, part.tool_name, part.args or {})
+                if tool_times and (times := tool_times.get(_call_key(part))):
+                    trace.steps[-1].update(next(times, {}))
             elif part.part_kind.endswith(("tool-return", "retry-prompt")):
                 failed = part.part_kind == "retry-prompt" or tag(part, "outcome") not in _FINE
                 trace.result(part.tool_call_id, part.content, failed=failed)
     return trace
+
+
+def _call_key(call: Any) -> tuple[str, str, str]:
+    """Some servers give every call the same id."""
+    return call.tool_call_id, call.tool_name, repr(call.args)
 
 
 def _carries_the_output(call: Any) -> bool:
@@ -181,14 +195,30 @@ def _carries_the_output(call: Any) -> bool:
 class _Run:
     """One run of an agent, and the runs that its tools started."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: float) -> None:
+        # The reading of `perf_counter` from which steps count.
+        self.origin = origin
+        # When the run began, both in those terms and by the wall clock, which the SDK reads.
+        self._start, self._wall_start = perf_counter() - origin, time()
+        # The times of each tool call that has started, by `_call_key`.
+        self.tool_times: dict[tuple[str, str, str], list[Step]] = {}
+        # The "parent" of its turns, if it runs inside a tool.
+        self._place = Timer().place()
         # None until the SDK has started the run.
         self.sdk_run: Any = None
         # Each delegate, with the number of steps that this run had when it started.
         self.delegates: list[tuple[int, _Run]] = []
 
     def own_steps(self) -> list[Step]:
-        return _follow(self.sdk_run.new_messages()).steps
+        return _follow(self.sdk_run.new_messages(), self).steps
+
+    def times_of(self, response: object) -> Step:
+        """Earlier releases note no times, and a replayed response has those of another run."""
+        sent, took = field(response, "request_timestamp"), field(response, "duration")
+        if sent is None or took is None or sent.timestamp() < self._wall_start:
+            return {}
+        start = self._start + sent.timestamp() - self._wall_start
+        return {"start": seconds(start), "duration": seconds(took.total_seconds())} | self._place
 
     def steps(self) -> list[Step]:
         """A delegate adds its tool calls, but its turns are not this agent's."""
@@ -231,6 +261,21 @@ def install() -> None:
     from pydantic_ai import Agent
 
     wrap(Agent, "iter", _followed)
+    manager = getattr(sys.modules.get("pydantic_ai.tool_manager"), "ToolManager", None)
+    wrap(manager, "execute_tool_call", _timed)
+
+
+def _timed(execute: Method) -> Method:
+    async def timed(manager: object, validated: Any, *rest: object, **options: object) -> object:
+        timer = Timer()
+        if (run := _current_run.get()) is not None:
+            times: Step = {}
+            timer.start(times, run.origin)
+            run.tool_times.setdefault(_call_key(validated.call), []).append(times)
+        with inside(timer):
+            return await execute(manager, validated, *rest, **options)
+
+    return timed
 
 
 def _followed(start: Method) -> Method:
@@ -246,7 +291,7 @@ def _followed(start: Method) -> Method:
 @asynccontextmanager
 async def _following(manager: Any, observer: PydanticAIObserver) -> AsyncIterator[object]:
     parent = _current_run.get()
-    run = _Run()
+    run = _Run(observer.began)
     # The SDK starts its tasks on entry, and they keep the context as it is by then.
     _current_run.set(run)
     try:
