@@ -8,6 +8,7 @@ from pytest_evals.store.records import CaseResult, Declaration, Trial
 
 _LONGEST_VALUE = 500
 _LONGEST_TRACEBACK = 8000
+_OWN_DECISION = "decide() failed the case"
 
 
 def case_message(case: CaseResult, declaration: Declaration) -> str:
@@ -16,17 +17,24 @@ def case_message(case: CaseResult, declaration: Declaration) -> str:
     for label, value in texts(case, declaration).items():
         lines.append(f"{label}: {one_line(value, _LONGEST_VALUE)}")
     if case.scores:
-        lines.append(f"scores: {scores_line(case, declaration.threshold)}")
+        lines.append(f"scores: {scores_line(case, declaration)}")
     lines += [f"  {line}" for line in reason_lines(case, _LONGEST_VALUE)]
     if case.error:
         lines += ["", as_block(case.error.rstrip(), _LONGEST_TRACEBACK)]
     return "\n".join(lines)
 
 
-def scores_line(case: Trial, threshold: float = 1.0) -> str:
-    """Every score, as in `f1=0.8, links=1`. No score is rounded up to the threshold."""
-    shown = {name: figures.number(value, [threshold]) for name, value in case.scores.items()}
-    return ", ".join(f"{one_line(name)}={text}" for name, text in shown.items())
+def scores_line(case: Trial, declaration: Declaration) -> str:
+    """Every score, as in `f1=0.8, links=1`."""
+    return ", ".join(
+        f"{one_line(name)}={score_text(value, declaration.threshold_of(name))}"
+        for name, value in case.scores.items()
+    )
+
+
+def score_text(value: float, threshold: float | None) -> str:
+    """A score, which is never rounded onto its threshold."""
+    return figures.number(value, () if threshold is None else (threshold,))
 
 
 def reason_lines(case: Trial, longest: int) -> list[str]:
@@ -48,6 +56,14 @@ def headline(case: Trial, declaration: Declaration) -> str:
 
 def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
     threshold = declaration.threshold
+    if isinstance(threshold, dict):
+        misses = [
+            f"{one_line(name)} is {score_text(scores[name], bar)}, "
+            f"below its threshold {figures.threshold(bar)}"
+            for name, bar in threshold.items()
+            if name in scores and not reaches(scores[name], bar)
+        ]
+        return "; ".join(misses) or _OWN_DECISION
     mean = sum(scores.values()) / len(scores) if scores else threshold
     low = [name for name in declaration.required if not reaches(scores.get(name, 1), threshold)]
     if not reaches(mean, threshold):
@@ -57,9 +73,9 @@ def _shortfall(scores: dict[str, float], declaration: Declaration) -> str:
         subject = f"required score {one_line(low[0])}"
         value = scores[low[0]]
     else:
-        return "decide() failed the case"
-    shown = figures.number(value, (threshold,))
-    return f"{subject} is {shown}, below the threshold {threshold:.10g}"
+        return _OWN_DECISION
+    shown = score_text(value, threshold)
+    return f"{subject} is {shown}, below the threshold {figures.threshold(threshold)}"
 
 
 def has_output(case: Trial) -> bool:

@@ -42,6 +42,11 @@ def bar(rate: float) -> str:
     return f"{rate * 100:.10g}%"
 
 
+def threshold(value: float) -> str:
+    """A score that the user asked for, with the digits they gave."""
+    return f"{value:.10g}"
+
+
 def number(value: float, bars: Sequence[float] = (), fewest: int = 3) -> str:
     """A score or a metric, without trailing zeros."""
     if value % 1 == 0:

@@ -68,7 +68,7 @@ def _brief_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]
     yield "why", cases.headline(case, declaration)
     for label, value in cases.texts(case, declaration).items():
         yield label, one_line(value, _BRIEF)
-    scores = [cases.scores_line(case, declaration.threshold), *cases.reason_lines(case, _BRIEF)]
+    scores = [cases.scores_line(case, declaration), *cases.reason_lines(case, _BRIEF)]
     yield "scores", "\n".join(filter(None, scores))
     printed = (case.captured or "").splitlines()[-_BRIEF_LINES:]
     yield "printed", "\n".join(one_line(line, _BRIEF) for line in printed)
@@ -79,7 +79,7 @@ def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
     for label, value in cases.texts(case, declaration).items():
         yield label, as_block(value, _FULL)
     if case.trials:
-        yield "means", cases.scores_line(case, declaration.threshold)
+        yield "means", cases.scores_line(case, declaration)
     else:
         yield from _outcome_fields(case, declaration)
     for trial in case.trials or ():
@@ -93,7 +93,7 @@ def _full_fields(case: CaseResult, declaration: Declaration) -> Iterator[Field]:
 
 
 def _outcome_fields(trial: Trial, declaration: Declaration) -> Iterator[Field]:
-    yield "scores", cases.scores_line(trial, declaration.threshold)
+    yield "scores", cases.scores_line(trial, declaration)
     for name, reason in trial.reasons.items():
         yield "reason", as_block(f"{name}: {reason}", _FULL)
     for name, reply in (trial.judge_replies or {}).items():

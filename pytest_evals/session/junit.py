@@ -84,7 +84,7 @@ class Junit:
             failure.tag = "error" if case.status == "errored" else "failure"
             failure.set("message", printable(headline(case, declaration)))
         if case.scores:
-            lines = [f"scores: {scores_line(case, declaration.threshold)}"]
+            lines = [f"scores: {scores_line(case, declaration)}"]
             lines += reason_lines(case, _LONGEST_REASON)
             out = testcase.find("system-out")
             if out is None:

@@ -142,7 +142,7 @@ def test_a_message_holds_the_evidence():
         "scores: match=0.25",
         "  match: too short",
     ]
-    assert scores_line(case(1, scores={"a": 1.0, "b": 2 / 3})) == "a=1, b=0.667"
+    assert scores_line(case(1, scores={"a": 1.0, "b": 2 / 3}), Declaration()) == "a=1, b=0.667"
 
 
 def test_a_target_that_raised_has_a_traceback_and_no_output():

@@ -53,13 +53,13 @@ class Plot(NamedTuple):
 
 def scores(result: EvalResult, name: str) -> Histogram:
     """A scorer's values. A bin that the threshold falls in is split there."""
-    threshold = result.declaration.threshold
+    threshold = result.declaration.threshold_of(name)
     # The cases are counted by their bin, and by whether they are below the threshold.
     counts: Counter[tuple[int, bool]] = Counter()
     for case in result.cases:
         if (value := case.scores.get(name)) is not None:
             index = min(int(value * _SCORE_BINS + 1e-9), _SCORE_BINS - 1)
-            counts[index, not reaches(value, threshold)] += 1
+            counts[index, threshold is not None and not reaches(value, threshold)] += 1
     tallest = max(counts.values(), default=1)
     filled = {index for index, _ in counts}
     bins = []
@@ -67,7 +67,7 @@ def scores(result: EvalResult, name: str) -> Histogram:
         start, end = index / _SCORE_BINS, (index + 1) / _SCORE_BINS
         split = (index, not low) in counts
         left, width = start, end - start
-        if split:
+        if split and threshold is not None:
             width /= 2
             if low:
                 end = threshold

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from pytest_evals.analysis.threshold import reaches
-from pytest_evals.reports import cases, details, figures
+from pytest_evals.reports import cases, details
 from pytest_evals.reports.rows import changes
 from pytest_evals.reports.selection import cases_by_id
 from pytest_evals.reports.text import as_block, printable
@@ -63,7 +63,7 @@ def _trial(trial: Trial, declaration: Declaration) -> dict[str, object]:
     shown: dict[str, object] = {
         "status": trial.status,
         "why": cases.headline(trial, declaration),
-        "scores": [_score(trial, name, declaration.threshold) for name in trial.scores],
+        "scores": [_score(trial, name, declaration.threshold_of(name)) for name in trial.scores],
         "remarks": details.remarks(trial),
     }
     if cases.has_output(trial):
@@ -75,11 +75,13 @@ def _trial(trial: Trial, declaration: Declaration) -> dict[str, object]:
     return shown
 
 
-def _score(trial: Trial, name: str, threshold: float) -> dict[str, object]:
+def _score(trial: Trial, name: str, threshold: float | None) -> dict[str, object]:
     value = trial.scores[name]
-    text = figures.number(value, (threshold,))
+    text = cases.score_text(value, threshold)
     shown: dict[str, object] = {"name": printable(name), "value": value, "text": text}
-    if not reaches(value, threshold):
+    if threshold is None:
+        shown["onlyReported"] = True
+    elif not reaches(value, threshold):
         shown["low"] = True
     if name in trial.reasons:
         shown["reason"] = as_block(trial.reasons[name], _LONGEST)

@@ -47,7 +47,7 @@ function trials(shown) {
 }
 
 // A mean has no reason of its own.
-const withoutReason = ({ name, value, text, low }) => ({ name, value, text, low });
+const withoutReason = ({ name, value, text, low, onlyReported }) => ({ name, value, text, low, onlyReported });
 
 function outcome(trial, expected) {
   return [
@@ -81,13 +81,14 @@ function scores(title, list) {
   return part(title, element("table", { className: "scores" }, list.map(scoreRow)));
 }
 
-function scoreRow({ name, value, text, low, reason, reply, unreadable }) {
+function scoreRow(score) {
+  const { name, value, low, reason, reply, unreadable } = score;
   const replyTitle = unreadable ? "The judge's reply could not be read" : "The judge's reply";
   return element(
     "tr",
     {},
     element("th", { scope: "row" }, name),
-    element("td", {}, scoreValue({ text, low })),
+    element("td", {}, scoreValue(score)),
     element("td", {}, element("progress", { value, className: low ? "low" : "", ariaHidden: true })),
     element(
       "td",
@@ -99,7 +100,8 @@ function scoreRow({ name, value, text, low, reason, reply, unreadable }) {
   );
 }
 
-function scoreValue({ text, low }) {
+function scoreValue({ text, low, onlyReported }) {
+  if (onlyReported) return element("span", { title: "only reported: it has no threshold" }, text);
   const title = low ? "below the threshold" : "reaches the threshold";
   return element("span", { className: `mark ${low ? "failed" : "passed"}`, title }, text);
 }

@@ -21,7 +21,9 @@ let cameFromTable = false;
 function fillFilters() {
   const counted = (counts) => [...counts].map(([value, n]) => [value, `${value} (${formatCount(n)})`]);
   const scoreOptions = known.scorers.flatMap((name) =>
-    Object.entries(SCORE_TESTS).map(([kind, [words]]) => [`${kind}:${name}`, `${name}: ${words}`]),
+    Object.entries(SCORE_TESTS)
+      .filter(([kind]) => kind === "none" || known.withThreshold.has(name))
+      .map(([kind, [words]]) => [`${kind}:${name}`, `${name}: ${words}`]),
   );
   const options = { scorer: scoreOptions };
   for (const name of ["status", "eval", "group"]) options[name] = counted(known[name]);

@@ -4,7 +4,7 @@ const MOST_SCORE_COLUMNS = 6;
 const STATUSES = ["broke", "fixed", "errored", "failed", "undecided", "passed", "skipped"];
 const SCORE_TESTS = {
   low: ["below the threshold", (score) => score?.low],
-  high: ["reaches the threshold", (score) => score && !score.low],
+  high: ["reaches the threshold", (score) => score && !score.low && !score.onlyReported],
   none: ["not scored", (score) => !score],
 };
 const collator = new Intl.Collator("en", { numeric: true });
@@ -23,11 +23,13 @@ function facets(cases) {
   const statuses = tally(cases.flatMap((shown) => [shown.change, shown.status]));
   const order = [...STATUSES, "added", "edited"].filter((status) => statuses.has(status));
   const groups = tally(cases.flatMap((shown) => shown.groups ?? []));
+  const allScores = cases.flatMap((shown) => shown.scores);
   return {
     status: new Map(order.map((status) => [status, statuses.get(status)])),
     eval: tally(cases.map((shown) => shown.eval)),
     group: new Map([...groups].sort(([a], [b]) => collator.compare(a, b))),
-    scorers: [...tally(cases.flatMap((shown) => shown.scores.map(({ name }) => name))).keys()],
+    scorers: [...new Set(allScores.map(({ name }) => name))],
+    withThreshold: new Set(allScores.filter((score) => !score.onlyReported).map(({ name }) => name)),
   };
 }
 
