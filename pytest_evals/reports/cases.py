@@ -19,9 +19,26 @@ def case_message(case: CaseResult, declaration: Declaration) -> str:
     if case.scores:
         lines.append(f"scores: {scores_line(case, declaration)}")
     lines += [f"  {line}" for line in reason_lines(case, _LONGEST_VALUE)]
+    if case.messages or case.trace or case.relevant is not None:
+        lines += _trace_lines(case, declaration)
     if case.error:
         lines += ["", as_block(case.error.rstrip(), _LONGEST_TRACEBACK)]
     return "\n".join(lines)
+
+
+def _trace_lines(case: CaseResult, declaration: Declaration) -> list[str]:
+    # Every run imports this module as it starts, and few ever word a failure's trace.
+    from pytest_evals.reports.terminal_traces import MESSAGE, trace_fields
+
+    lines = []
+    for label, text in trace_fields(case, declaration, MESSAGE):
+        if label == "...":
+            lines.append(f"... {text}")
+        elif label == "ended":
+            lines.append(f"ended {text}")
+        else:
+            lines += [f"{label}:", *(f"  | {line}" for line in text.split("\n"))]
+    return lines
 
 
 def scores_line(case: Trial, declaration: Declaration) -> str:
@@ -44,7 +61,9 @@ def reason_lines(case: Trial, longest: int) -> list[str]:
 def headline(case: Trial, declaration: Declaration) -> str:
     """How the case or trial came by its status, in one line."""
     if case.status == "errored":
-        stage = f"{case.errored_in} error" if case.errored_in else "error"
+        # "user error" would read as blaming the reader.
+        source = "Meta.user" if case.errored_in == "user" else case.errored_in
+        stage = f"{source} error" if source else "error"
         return f"{stage}: {one_line(error_summary(case.error or ''))}"
     if case.status in ("skipped", "undecided"):
         return one_line(case.note or case.status)

@@ -1,32 +1,17 @@
-"""A case in detail: its trace, what it used, and how it differs from the baseline."""
+"""A case in detail: what it used and measured, and how it differs from the baseline."""
 
-from typing import NamedTuple
+import math
+from collections import defaultdict
 
 from pytest_evals.reports import figures
-from pytest_evals.reports.text import as_block, one_line
-from pytest_evals.store.records import CaseResult, Step, Trial, Usage
+from pytest_evals.reports.text import one_line
+from pytest_evals.store.records import CaseResult, Trial, Usage
 
 _ALTERED = {
     "cut": "stored cut short",
     "masked": "a secret is masked",
     "converted": "stored converted to JSON",
 }
-
-
-class ShownStep(NamedTuple):
-    kind: str
-    name: str
-    # (key, text) for the rest of the step, a user's own keys included.
-    parts: list[tuple[str, str]]
-
-
-def shown_step(step: Step, longest: int) -> ShownStep:
-    parts = [
-        (one_line(key), as_block(value, longest))
-        for key, value in step.items()
-        if key not in ("type", "name") and value not in (None, "")
-    ]
-    return ShownStep(one_line(step.get("type", "step")), one_line(step.get("name", "")), parts)
 
 
 def _tokens(usage: Usage) -> str:
@@ -42,11 +27,34 @@ def remarks(case: Trial) -> list[str]:
         said.append(figures.dollars(case.cost_usd))
     if case.judge_usage:
         said.append(f"judge tokens {_tokens(case.judge_usage)}")
+    if case.user_usage:
+        said.append(f"user tokens {_tokens(case.user_usage)}")
+    said += metric_texts(case)
     if case.retries:
         said.append(figures.counted(case.retries, "retry", "retries"))
     if case.reused:
         said.append("reused from an earlier run")
     return said + [_ALTERED[how] for how in case.altered if how in _ALTERED]
+
+
+def recorded_metrics(case: Trial) -> dict[str, float]:
+    """What `record_metric` was given. With repeats, each is the mean of the trials that have it."""
+    if not (isinstance(case, CaseResult) and case.trials):
+        return case.metrics or {}
+    recorded = defaultdict(list)
+    for trial in case.trials:
+        for name, value in (trial.metrics or {}).items():
+            recorded[name].append(value)
+    return {
+        name: math.fsum(each / len(values) for each in values) for name, values in recorded.items()
+    }
+
+
+def metric_texts(case: Trial) -> list[str]:
+    return [
+        f"{one_line(name, 60)} {figures.recorded(name, value)}"
+        for name, value in recorded_metrics(case).items()
+    ]
 
 
 def earlier_output(before: CaseResult) -> object:

@@ -11,6 +11,8 @@ from pytest_evals.reports.text import one_line
 Writer = Callable[[float, Sequence[float], int], str]
 
 UNKNOWN = "unknown"
+# The one recorded metric that is ours, and so is known to be in seconds.
+FIRST_TOKEN = "time_to_first_token"
 # Closer than this is float rounding, not a difference.
 _SAME = 1e-12
 _MOST_DIGITS = 12
@@ -100,9 +102,18 @@ def metric(name: str, value: object, bars: Sequence[float] = ()) -> str:
         return UNKNOWN
     if isinstance(value, bool) or not isinstance(value, int | float):
         return one_line(value, 60)
-    if name.startswith("latency_"):
-        return f"{number(value, bars)} s" if bars else seconds(value)
+    return _time(value, bars) if name.startswith("latency_") else recorded(name, value, bars)
+
+
+def recorded(name: str, value: float, bars: Sequence[float] = ()) -> str:
+    """A value of `record_metric`. A name such as `latency_ms` does not make it seconds."""
+    if name == FIRST_TOKEN:
+        return _time(value, bars)
     return dollars(value, bars) if name.endswith("cost_usd") else number(value, bars)
+
+
+def _time(value: float, bars: Sequence[float]) -> str:
+    return f"{number(value, bars)} s" if bars else seconds(value)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

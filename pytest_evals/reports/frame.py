@@ -22,6 +22,7 @@ def _dtype(column: str) -> str | None:
     # Left to guess, pandas makes 7.0 of a label 7 as soon as one case has no output.
     if column in VALUE_COLUMNS:
         return "object"
-    if column.startswith("score.") or column in ("duration", "latency", "cost_usd"):
+    if column.startswith(("score.", "metric.")) or column in ("duration", "latency", "cost_usd"):
         return "float64"
-    return "Int64" if column.endswith("_tokens") and "." not in column else None
+    is_count = column == "turns" or (column.endswith("_tokens") and "." not in column)
+    return "Int64" if is_count else None

@@ -60,6 +60,8 @@ def _eval_lines(variants: Variants) -> Iterator[str]:
     yield from (f"### {_escaped(one_line(first.name))} ({_escaped(one_line(first.file))})", "")
     if about := wording.description(first):
         yield from (_escaped(about), "")
+    for line in wording.setup(variants):
+        yield from (_escaped(line), "")
     for title, lines in wording.comparisons(variants):
         yield from (f"**{_escaped(title)}**", "", *_bullets(lines))
     for table in tables.eval_tables(variants, widest=140):
@@ -85,7 +87,7 @@ def _failures(run: Run, baseline: Run | None, room: int) -> list[str]:
     blocks = []
     for shown in first_failures(run, baseline, _MOST_FAILURES):
         # No line of a block starts with a model's text, so none can close the fence.
-        block = case_block(shown, Paint(color=False), full=False)
+        block = case_block(shown, Paint(color=False))
         room -= len(block.encode()) + 2
         if room < 0:
             break

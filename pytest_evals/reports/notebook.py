@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from pytest_evals.reports import cases, figures, tables, wording
+from pytest_evals.reports.rows import optional_columns
 from pytest_evals.reports.selection import Shown, failure_count, first_failures
 from pytest_evals.reports.tables import Table
 from pytest_evals.reports.text import one_line
@@ -19,16 +20,32 @@ def render(run: Run) -> str:
         parts.append(_table(tables.counts_table(run, run.evals, titled=True)))
     for variants in tables.by_eval(run):
         parts += map(_table, tables.eval_tables(variants, widest=140))
-        parts.append(_list(wording.notes(variants)))
+        parts.append(_list(wording.setup(variants) + wording.notes(variants)))
         for title, lines in wording.comparisons(variants):
             parts.append(f"<p>{escape(title)}</p>{_list(lines)}")
     if chosen := first_failures(run, None, _MOST_FAILURES):
-        headers = ["eval", "case", "status", "why", "input", "output", "expected"]
         total = figures.counted(failure_count(*run.evals), "case")
         note = f"{len(chosen)} of the {total} not passed"
-        parts.append(_table(Table(headers, list(map(_failure_row, chosen)), len(headers), note)))
+        parts.append(_table(_failures_table(chosen, note)))
     # These classes keep MathJax from typesetting whatever lies between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _failures_table(chosen: list[Shown], note: str) -> Table:
+    headers = ["eval", "case", "status", "why", "input", "output", "expected"]
+    rows = list(map(_failure_row, chosen))
+    for name, cells in optional_columns([(each.result, each.case) for each in chosen]).items():
+        if not name.startswith("user_"):
+            headers.append(tables.label(name))
+            for row, cell in zip(rows, cells, strict=True):
+                row.append(_optional_cell(name, cell))
+    return Table(headers, rows, len(headers), note)
+
+
+def _optional_cell(column: str, value: object) -> str:
+    if isinstance(value, int | float):
+        return figures.recorded(column.removeprefix("metric."), value)
+    return "" if value is None else one_line(value)
 
 
 def _failure_row(shown: Shown) -> list[str]:

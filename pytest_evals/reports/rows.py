@@ -1,11 +1,15 @@
 """A run as columns with a row for each case, for CSV and pandas."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pytest_evals.analysis.metrics import count_passes
+from pytest_evals.reports.conversation import turn_count
+from pytest_evals.reports.details import recorded_metrics
+from pytest_evals.reports.retrieval import Retrievals
 from pytest_evals.reports.selection import changed_ids
 from pytest_evals.reports.tables import group_fields, scorer_names
-from pytest_evals.store.records import EvalResult, Run
+from pytest_evals.store.records import CaseResult, EvalResult, Run
 
 # Columns that hold any JSON value, just as it was stored.
 VALUE_COLUMNS = ("input", "expected", "output")
@@ -42,7 +46,26 @@ def columns(run: Run) -> dict[str, list[Any]]:
     for name in ("input_tokens", "output_tokens"):
         table[f"judge_{name}"] = [getattr(case.judge_usage, name, None) for case in cases]
     table["cost_usd"] = [case.cost_usd for case in cases]
-    return table
+    return table | optional_columns(list(zip(owners, cases, strict=True)))
+
+
+def optional_columns(rows: Sequence[tuple[EvalResult, CaseResult]]) -> dict[str, list[Any]]:
+    """The columns for conversations, retrieval and recorded metrics that any of these cases has."""
+    cases = [case for _, case in rows]
+    table: dict[str, list[Any]] = {
+        "turns": [turn_count(case, result.declaration) for result, case in rows],
+        "ended": [case.ended for case in cases],
+    }
+    for name in ("input_tokens", "output_tokens"):
+        table[f"user_{name}"] = [getattr(case.user_usage, name, None) for case in cases]
+    table["retrieved"] = [
+        Retrievals(case).ids() if case.trace or case.relevant is not None else None
+        for case in cases
+    ]
+    recorded = list(map(recorded_metrics, cases))
+    for name in dict.fromkeys(name for metrics in recorded for name in metrics):
+        table[f"metric.{name}"] = [metrics.get(name) for metrics in recorded]
+    return {name: cells for name, cells in table.items() if cells.count(None) < len(cells)}
 
 
 def changes(result: EvalResult) -> list[str | None]:

@@ -17,6 +17,7 @@ _LONGEST_LABEL = 40
 _MOST_ROWS = 20
 _MOST_KS = 8
 _NOT_THERE = "-"
+_USER_TOKENS = ("user_input_tokens", "user_output_tokens")
 
 
 class Table(NamedTuple):
@@ -104,7 +105,14 @@ def _figures_table(variants: Variants, widest: int) -> Table:
 
 def metrics_table(variants: Variants) -> Table:
     """The metrics that have no table of their own."""
-    elsewhere = set(SPENDING_METRICS)
+    recorded = _union(map(wording.recorded_names, variants))
+    elsewhere = {
+        *SPENDING_METRICS,
+        *_USER_TOKENS,
+        *wording.USAGE_GAPS,
+        "conversations_at_max_turns",
+    }
+    elsewhere.update(f"{name}_{figure}" for name in recorded for figure in wording.RECORDED_FIGURES)
     if any(confusion(result) for result in variants):
         elsewhere.add("confusion")
     repeats = variants[0].declaration.repeats
@@ -115,17 +123,24 @@ def metrics_table(variants: Variants) -> Table:
         for name in _union(result.metrics for result in variants)
         if name not in elsewhere
     ]
+    rows += [_recorded_row(variants, name) for name in recorded if name != figures.FIRST_TOKEN]
     return Table(["metric", *_headers(variants, "value")], rows)
 
 
+def _recorded_row(variants: Variants, name: str) -> list[str]:
+    return [label(name), *(wording.recorded(result, name) for result in variants)]
+
+
 def spending_table(variants: Variants) -> Table:
-    """Time, tokens and money. A judge and a cost are listed only for an eval that has them."""
-    rows = [
-        ["latency", *map(wording.latency, variants)],
-        ["tokens", *map(wording.tokens, variants)],
-    ]
+    """Time, tokens and money. Beyond latency and tokens, only what the eval has is listed."""
+    rows = [["latency", *map(wording.latency, variants)]]
+    if any(figures.FIRST_TOKEN in wording.recorded_names(result) for result in variants):
+        rows.append(_recorded_row(variants, figures.FIRST_TOKEN))
+    rows.append(["tokens", *map(wording.tokens, variants)])
     if any(map(_judged, variants)):
         rows.append(["judge tokens", *(wording.tokens(result, "judge_") for result in variants)])
+    if any(map(has_simulated_user, variants)):
+        rows.append(["user tokens", *(wording.tokens(result, "user_") for result in variants)])
     if any("cost_usd" in result.metrics for result in variants):
         rows.append(["cost", *(wording.metric(result, "cost_usd") for result in variants)])
     return Table(["", *_headers(variants, "")], rows)
@@ -134,6 +149,14 @@ def spending_table(variants: Variants) -> Table:
 def _judged(result: EvalResult) -> bool:
     counted = result.metrics.get("judge_input_tokens") is not None
     return counted or any(case.judge_replies for case in result.cases)
+
+
+def has_simulated_user(result: EvalResult) -> bool:
+    """A scripted user spends no tokens, which is not the same as spending an unknown number."""
+    if result.metrics.get(_USER_TOKENS[0]) is not None:
+        return True
+    trials = (trial for case in result.cases for trial in case.all_trials)
+    return any(trial.user_usage or trial.user_usage_unknown for trial in trials)
 
 
 def repeats_table(variants: Variants) -> Table:

@@ -12,6 +12,7 @@ from pytest_evals.reports import figures, selection, tables, wording
 from pytest_evals.reports.selection import Shown
 from pytest_evals.reports.tables import Table, Variants
 from pytest_evals.reports.terminal_cases import Paint, case_block
+from pytest_evals.reports.terminal_traces import BRIEF, LISTING, WHOLE
 from pytest_evals.reports.text import one_line, printable
 from pytest_evals.store.records import CaseResult, EvalResult, Run
 from pytest_evals.store.runs import Entry
@@ -67,7 +68,7 @@ def render_diff(run: Run, baseline: Run, *, show_all: bool = False, color: bool 
         left_out = 0
         for result in run.evals:
             flips = selection.flips(result, earlier.get(result.key), kind, most)
-            blocks += [case_block(shown, paint, full=show_all) for shown in flips]
+            blocks += [case_block(shown, paint, LISTING if show_all else BRIEF) for shown in flips]
             left_out += len(selection.changed_ids(result, kind)) - len(flips)
         if left_out:
             blocks.append(f"... and {left_out:,} more {kind}; --all shows them.")
@@ -86,7 +87,7 @@ def render_cases(run: Run, cases: Iterable[tuple[EvalResult, CaseResult]]) -> st
     blocks = []
     for result, case in cases:
         blocks.append(f"Case {one_line(case.id)} of {one_line(titles[result.key])}, {_origin(run)}")
-        blocks.append(case_block(Shown(result, case), Paint(color=False), full=True))
+        blocks.append(case_block(Shown(result, case), Paint(color=False), WHOLE))
     return "\n\n".join(blocks)
 
 
@@ -125,7 +126,7 @@ def _origin(run: Run) -> str:
 
 
 def _failure_blocks(run: Run, failures: list[Shown], paint: Paint, full: bool) -> list[str]:
-    blocks = [case_block(shown, paint, full=full) for shown in failures]
+    blocks = [case_block(shown, paint, LISTING if full else BRIEF) for shown in failures]
     if more := selection.failure_count(*run.evals) - len(failures):
         blocks.append(f"... and {more:,} more; --show-failures shows them all, in full.")
     return blocks
@@ -153,7 +154,9 @@ def _eval_blocks(run: Run, variants: Variants, paint: Paint, full: bool) -> Iter
     first = variants[0]
     heading = f"{paint(one_line(first.name), 'bold')}  {paint(one_line(first.file), 'dim')}"
     about = wording.description(first)
-    yield f"{heading}\n{one_line(about, _WIDTH)}" if about else heading
+    yield _titled(
+        f"{heading}\n{one_line(about, _WIDTH)}" if about else heading, wording.setup(variants)
+    )
     counts = tables.counts_table(run, variants)
     for table in (counts, *tables.eval_tables(variants, widest=_WIDTH)):
         yield textwrap.indent(_drawn(table), "  ")

@@ -1,6 +1,6 @@
 """The sentences that every format shares. Each is printable and on one line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pytest_evals.analysis.bounds import lost_score
 from pytest_evals.analysis.changes import listed
@@ -12,7 +12,13 @@ from pytest_evals.reports.text import one_line
 from pytest_evals.store.records import Comparison, EvalResult, Run
 
 _TESTS = {"mcnemar": "exact McNemar", "sign-flip": "sign-flip test"}
-_USAGE_GAPS = {"trials_without_usage": "target", "trials_without_judge_usage": "judge"}
+USAGE_GAPS = {
+    "trials_without_usage": "target",
+    "trials_without_judge_usage": "judge",
+    "trials_without_user_usage": "simulated user",
+}
+# The figures that an eval gains for each recorded metric, as NAME_mean and so on.
+RECORDED_FIGURES = ("mean", "p50", "p95")
 _LONGEST_REASON = 1000
 _IDS_LISTED = 5
 
@@ -106,12 +112,15 @@ def eval_notes(result: EvalResult) -> list[str]:
     if result.unreadable:
         replies = counted(result.unreadable, "judge reply", "judge replies")
         said.append(f"{replies} unreadable, counted as 0.")
+    if cut_short := _count_at_limit(result):
+        were = "was scored as it" if cut_short == 1 else "were scored as they"
+        said.append(f"{counted(cut_short, 'conversation')} hit the turn limit, and {were} stood.")
     if reused := sum(case.reused for case in result.cases):
         said.append(f"{counted(reused, 'result')} reused from an earlier run.")
     if result.declaration.repeats > 1:
         declared = result.declaration
         said.append(f"{declared.repeats} trials a case, of which {declared.min_passes} must pass.")
-    for gap, spender in _USAGE_GAPS.items():
+    for gap, spender in USAGE_GAPS.items():
         if missing := result.metrics.get(gap):
             trials = counted(missing, "trial")
             said.append(f"The {spender}'s totals leave out {trials} of unknown usage.")
@@ -120,9 +129,38 @@ def eval_notes(result: EvalResult) -> list[str]:
     return said
 
 
+def _count_at_limit(result: EvalResult) -> int:
+    return sum(trial.ended == "max_turns" for case in result.cases for trial in case.all_trials)
+
+
 def notes(variants: Sequence[EvalResult]) -> list[str]:
-    """Every variant's notes. One that holds for all of them is said once."""
-    each = [eval_notes(result) for result in variants]
+    return _for_variants(eval_notes, variants)
+
+
+def setup(variants: Sequence[EvalResult]) -> list[str]:
+    """The options that change how an eval's figures are to be read, where it has any."""
+    return _for_variants(_setup_lines, variants)
+
+
+def _setup_lines(result: EvalResult) -> list[str]:
+    declared = result.declaration
+    named = {"Environment": declared.environment, "User": declared.user}
+    said = [f"{option}: {one_line(value, 85)}" for option, value in named.items() if value]
+    if declared.opentelemetry:
+        said.append("Traces: read from OpenTelemetry spans")
+    if isinstance(declared.threshold, dict):
+        bars = [f"{name} {figures.threshold(bar)}" for name, bar in declared.threshold.items()]
+        has_others = not result.mean_scores.keys() <= declared.threshold.keys()
+        others = "; other scores are only reported" if has_others else ""
+        said.append(f"Thresholds: {one_line(', '.join(bars), _LONGEST_REASON)}{others}")
+    return said
+
+
+def _for_variants(
+    lines_of: Callable[[EvalResult], list[str]], variants: Sequence[EvalResult]
+) -> list[str]:
+    """Every variant's lines. One that holds for all of them is said once."""
+    each = [lines_of(result) for result in variants]
     shared = [note for note in each[0] if all(note in own for own in each)]
     said = list(shared)
     for result, own in zip(variants, each, strict=True):
@@ -158,6 +196,34 @@ def mean_score(result: EvalResult, name: str) -> str:
 
 def metric(result: EvalResult, name: str) -> str:
     return figures.metric(name, result.metrics.get(name), _metric_bars(result, name))
+
+
+def recorded_names(result: EvalResult) -> list[str]:
+    """The metrics of which the eval has a mean and both percentiles."""
+    names = [name.removesuffix("_mean") for name in result.metrics if name.endswith("_mean")]
+    return [
+        name
+        for name in names
+        if all(f"{name}_{figure}" in result.metrics for figure in RECORDED_FIGURES)
+    ]
+
+
+def recorded(result: EvalResult, name: str) -> str:
+    """A recorded metric's figures, with the count behind them if some trials did not record it."""
+    keys = {figure: f"{name}_{figure}" for figure in RECORDED_FIGURES}
+    if all(result.metrics.get(key) is None for key in keys.values()):
+        return figures.UNKNOWN
+    said = []
+    for figure, key in keys.items():
+        value = result.metrics.get(key)
+        if isinstance(value, int | float):
+            said.append(f"{figure} {figures.recorded(name, value, _metric_bars(result, key))}")
+        else:
+            said.append(f"{figure} {metric(result, key)}")
+    trials = [one for case in result.cases if case.status != "skipped" for one in case.all_trials]
+    count = sum(name in (trial.metrics or ()) for trial in trials)
+    behind = f" ({count:,} of {len(trials):,} trials)" if 0 < count < len(trials) else ""
+    return ", ".join(said) + behind
 
 
 def latency(result: EvalResult) -> str:

@@ -100,3 +100,72 @@ def hostile_runs():
     run = run_of(one(0.0, text), one(1.0, "plain"), baseline=baseline, problems=[text], **labels)
     run.evals[0].metrics |= {text: text, "confusion": {"labels": [text], "matrix": [[1]]}}
     return run, baseline
+
+
+def hostile_traces():
+    """A run with HOSTILE in every part of a conversation, a ranking, a waterfall and a metric."""
+    text = HOSTILE
+    timed = {"start": 0, "duration": 1, "span": text, "parent": text}
+    documents = [{"id": text, "text": text + "!"}, {"id": "b", text: text}, text + "?", [text]]
+    trace = [
+        {"type": text, "name": text, text: text, "turn": 1, **timed},
+        {"type": "retrieval", "query": text, "documents": documents, "turn": 1, **timed},
+        tool(text, arguments=text, result=text, error=text, turn=text, start=text, duration=text),
+        model(text, **{text: text}),
+    ]
+    fields = {"trace": trace, "relevant": {text: 2, f"{text}.": 1}, "metrics": {text: 1}}
+    cases = [
+        case("talk", 0, messages=said(*[text] * 4), ended="user", **fields),
+        case("steps", 0, **fields),
+        case("ids", 0, output=[text], relevant=fields["relevant"]),
+    ]
+    run = run_of(result(cases, environment=text, threshold={text: 1, "match": 1}))
+    run.evals[0].declaration.user = text
+    run.evals[0].metrics |= {f"{text}_{figure}": 1 for figure in ("mean", "p50", "p95")}
+    return run
+
+
+def said(*texts, first="user"):
+    """Messages in which the user and the assistant take turns."""
+    roles = ("user", "assistant") if first == "user" else ("assistant", "user")
+    return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def tool(name, **keys):
+    return {"type": "tool", "name": name, **keys}
+
+
+def model(content, **keys):
+    return {"type": "model", "content": content, **keys}
+
+
+def retrieval(*ids, **keys):
+    return {"type": "retrieval", "documents": [{"id": each} for each in ids], **keys}
+
+
+def long_conversation(turns, **fields):
+    numbers = range(1, turns + 1)
+    messages = said(*(f"{word} {n}." for n in numbers for word in ("ask", "reply")))
+    trace = []
+    for n in numbers:
+        trace.append(tool("look", arguments={"n": n}, turn=n, start=n - 1, duration=0.25))
+        trace.append(model(f"reply {n}.", turn=n, start=n - 0.75, duration=0.5))
+    return case("long", 0, messages=messages, trace=trace, **{"ended": "max_turns"} | fields)
+
+
+def logged(row):
+    """A case from a log in OpenAI's form, stored as a returned list of messages is."""
+    messages, trace, calls, turn = [], [], {}, 0
+    for message in row["messages"]:
+        role, content = message["role"], message.get("content")
+        turn += role == "user"
+        if role == "tool":
+            calls[message["tool_call_id"]]["result"] = content
+        elif content:
+            messages.append({"role": role, "content": content})
+        if role == "assistant":
+            trace.append(model(content, turn=turn))
+        for call in message.get("tool_calls") or ():
+            calls[call["id"]] = tool(**call["function"], turn=turn)
+            trace.append(calls[call["id"]])
+    return case(row["id"], row["reward"], messages=messages, trace=trace)

@@ -5,7 +5,20 @@ import shlex
 import shutil
 
 import pytest
-from report_runs import HOSTILE, case, errored, hostile_runs, result, run_of, scored, trial
+from report_runs import (
+    HOSTILE,
+    case,
+    errored,
+    hostile_runs,
+    hostile_traces,
+    long_conversation,
+    result,
+    retrieval,
+    run_of,
+    scored,
+    tool,
+    trial,
+)
 
 from pytest_evals.reports.export import write_reports
 from pytest_evals.reports.text import printable
@@ -244,6 +257,74 @@ def test_hostile_text_stays_text(open_report):
     assert page.locator("img").count() == 0
     assert page.locator("script").count() == 1
     assert page.evaluate("window.hacked") is None
+
+
+def test_hostile_text_stays_text_in_conversations_rankings_and_timelines(open_report):
+    page = open_report(hostile_traces(), address="#case=Quiz/talk")
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.locator(".speech > pre").all_text_contents() == [printable(HOSTILE)] * 4
+    for _ in range(3):
+        assert page.locator(".ranking .relevant code").text_content() == printable(HOSTILE)
+        assert page.locator("img, script").count() == 1
+        assert page.eval_on_selector("#detail-body", "body => body.scrollWidth") <= 360
+        page.keyboard.press("j")
+    assert page.evaluate("window.hacked") is None
+
+
+def test_a_conversation_reads_in_order_and_can_be_found(open_report):
+    page = open_report(run_of(result([case("plain"), long_conversation(100)])))
+    for words in ("ask 57.", "reply 57.", "look"):
+        page.get_by_label("Search cases").fill(words)
+        assert listed(page) == ["long"]
+    page.get_by_role("cell", name="limit 100").click()
+    assert page.locator(".turn").count() == 100
+    second = page.locator(".turn").nth(1)
+    assert " ".join(second.inner_text().split()) == (
+        'TURN 2 user ask 2. tool look {"n": 2} 250 ms assistant 500 ms reply 2.'
+    )
+    second.locator("summary").click()
+    expect(second.locator(".labelled pre")).to_be_visible()
+    assert page.inner_text(".ending").startswith("Ended at the limit of 100 turns")
+
+
+def test_a_long_ranking_shows_its_top_and_its_hits_until_asked_for_all(open_report):
+    found = case(1, 0, trace=[retrieval(*range(1, 501))], relevant={"2": 1, "300": 1, "lost": 1})
+    page = open_report(run_of(result([found])), address="#case=Quiz/1")
+    assert page.locator(".rank").all_inner_texts() == [*map(str, range(1, 11)), "300"]
+    assert page.locator(".missed li").all_inner_texts() == ["lost"]
+    page.get_by_role("button", name="Show all 500").click()
+    assert page.locator(".rank").count() == 500
+    assert page.locator(".relevant .rank").all_inner_texts() == ["2", "300"]
+
+
+def test_a_timelines_bars_lie_where_their_steps_ran(open_report):
+    trace = [
+        tool("outer", span="a", start=0, duration=4),
+        tool("inner", parent="a", start=1, duration=2),
+        tool("untimed"),
+    ]
+    page = open_report(run_of(result([case(1, 0, trace=trace)])), address="#case=Quiz/1")
+    outer, inner = (bar.bounding_box() for bar in page.locator(".lane i").all())
+    assert (inner["x"] - outer["x"]) / outer["width"] == pytest.approx(0.25, abs=0.01)
+    assert inner["width"] / outer["width"] == pytest.approx(0.5, abs=0.01)
+    lefts = [name.bounding_box()["x"] for name in page.locator(".waterfall code").all()]
+    assert lefts[0] == lefts[2] < lefts[1]
+
+
+def test_a_score_without_a_threshold_is_neither_passed_nor_failed(open_report):
+    scores = {"refunded": 0.6, "polite": 0.6, "short": 0.0}
+    run = run_of(result([case(1, 0, scores=scores)], threshold={"refunded": 1, "polite": 0.5}))
+    page = open_report(run)
+    marks = page.locator("#table td.number span").evaluate_all("all => all.map(e => e.className)")
+    assert marks == ["mark failed", "mark passed", ""]
+    assert page.locator("figcaption small").all_inner_texts() == [
+        "needs 1",
+        "needs 0.5",
+        "only reported",
+    ]
+    assert page.locator("[name=scorer] option[value$=short]").all_text_contents() == [
+        "short: not scored"
+    ]
 
 
 def test_gsm8k_from_finetuning_to_verification(open_report, reference_data):

@@ -54,6 +54,26 @@ def test_the_step_summary_keeps_its_text_and_no_report_holds_a_secret(sandbox):
         assert secret not in text
 
 
+def test_a_recorded_ranking_and_timeline_reach_pytest_junit_and_the_command(sandbox, workers):
+    sandbox.evals("""
+        def search(n):
+            documents = [{"id": "first", "text": "]]></failure>\\x1b"}, {"id": "second"}]
+            record_step({"type": "retrieval", "documents": documents, "start": 0, "duration": 9})
+            return "wrong"
+
+        class Search(Base):
+            class Meta:
+                dataset = numbers(1)
+                target = search
+    """)
+    outcome = sandbox.run("--junitxml=junit.xml", *workers)
+    shown = sandbox.python("-m", "pytest_evals", "show", "--case", "0")
+    for text in (outcome.text, sandbox.junit().find("testcase/failure").text, shown.text):
+        assert "1. first  ]]></failure>\\x1b" in text
+        assert "2. second" in text
+    assert "#" * 32 in shown.text
+
+
 def test_the_manuals_example(sandbox):
     pytest.importorskip("pandas")
     [(name, code)] = blocks("reports.md")

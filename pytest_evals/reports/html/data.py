@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from pytest_evals.analysis.threshold import reaches
 from pytest_evals.reports import cases, details
+from pytest_evals.reports.conversation import turn_count
+from pytest_evals.reports.html.traces import LONGEST_TEXT, trace_data
 from pytest_evals.reports.rows import changes
 from pytest_evals.reports.selection import cases_by_id
 from pytest_evals.reports.text import as_block, printable
 from pytest_evals.store.node_ids import case_node_id
 from pytest_evals.store.records import CaseResult, Declaration, EvalResult, Run, Trial
 
-_LONGEST = 100_000
 # Browsers limit the length of one string, so the cases are embedded this many at a time.
 _CHUNK = 500
 
@@ -34,19 +35,24 @@ def _case(
     declaration = result.declaration
     shown = _trial(case, declaration)
     shown["id"] = printable(case.id)
-    shown["input"] = as_block(case.input, _LONGEST)
+    shown["input"] = as_block(case.input, LONGEST_TEXT)
     shown["duration"] = case.duration
     if "expected" in cases.texts(case, declaration):
-        shown["expected"] = as_block(case.expected, _LONGEST)
+        shown["expected"] = as_block(case.expected, LONGEST_TEXT)
     if result.node_id:
         shown["command"] = printable(f"pytest --evals {shlex.quote(case_node_id(result, case.id))}")
     if case.captured:
-        shown["captured"] = as_block(case.captured, _LONGEST)
+        shown["captured"] = as_block(case.captured, LONGEST_TEXT)
     if case.groups:
         shown["groups"] = [printable(f"{field}: {value}") for field, value in case.groups.items()]
     if case.trials:
-        shown["trials"] = [_trial(trial, declaration) for trial in case.trials]
-        shown.pop("trace", None)
+        shown["trials"] = [
+            _trial(trial, declaration) | trace_data(trial, declaration) for trial in case.trials
+        ]
+    else:
+        shown |= trace_data(case, declaration)
+    if (turns := turn_count(case, declaration)) is not None:
+        shown |= {"turnCount": turns, "atLimit": case.ended == "max_turns"}
     if change:
         shown["change"] = change
     if before and change != "edited":
@@ -54,7 +60,7 @@ def _case(
         # A committed baseline keeps only the ends of a long output.
         cut = "cut" in before.altered
         if change or moved or (before.output != case.output and not cut):
-            output = as_block(details.earlier_output(before), _LONGEST)
+            output = as_block(details.earlier_output(before), LONGEST_TEXT)
             shown["before"] = {"status": before.status, "output": output, "moved": moved}
     return shown
 
@@ -67,11 +73,9 @@ def _trial(trial: Trial, declaration: Declaration) -> dict[str, object]:
         "remarks": details.remarks(trial),
     }
     if cases.has_output(trial):
-        shown["output"] = as_block(trial.output, _LONGEST)
+        shown["output"] = as_block(trial.output, LONGEST_TEXT)
     if trial.error:
-        shown["error"] = as_block(trial.error.rstrip(), _LONGEST)
-    if trial.trace:
-        shown["trace"] = [details.shown_step(step, _LONGEST) for step in trial.trace]
+        shown["error"] = as_block(trial.error.rstrip(), LONGEST_TEXT)
     return shown
 
 
@@ -84,9 +88,9 @@ def _score(trial: Trial, name: str, threshold: float | None) -> dict[str, object
     elif not reaches(value, threshold):
         shown["low"] = True
     if name in trial.reasons:
-        shown["reason"] = as_block(trial.reasons[name], _LONGEST)
+        shown["reason"] = as_block(trial.reasons[name], LONGEST_TEXT)
     if trial.judge_replies and name in trial.judge_replies:
-        shown["reply"] = as_block(trial.judge_replies[name], _LONGEST)
+        shown["reply"] = as_block(trial.judge_replies[name], LONGEST_TEXT)
     if name in trial.unreadable:
         shown["unreadable"] = True
     return shown

@@ -17,9 +17,9 @@ from pytest_evals.reports.html import charts, data
 from pytest_evals.reports.text import as_text, one_line, printable
 from pytest_evals.store.records import Run
 
-_STYLES = ("page.css", "charts.css", "cases.css")
+_STYLES = ("page.css", "charts.css", "cases.css", "trace.css")
 # Joined in this order into one module, so each may use what those before it define.
-_SCRIPTS = ("dom.js", "difference.js", "detail.js", "table.js", "main.js")
+_SCRIPTS = ("dom.js", "difference.js", "trace.js", "detail.js", "table.js", "main.js")
 
 
 def render_html(run: Run, baseline: Run | None = None, history: Iterable[Run] = ()) -> str:

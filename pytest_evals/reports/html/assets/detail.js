@@ -1,7 +1,3 @@
-const block = (content, className = "") => element("pre", { className, dir: "auto" }, content);
-const part = (title, ...content) => element("section", {}, element("h3", {}, title), content);
-const hint = (text) => element("small", {}, text);
-
 function caseDetail(shown) {
   const link = new URL(caseLink(shown), location.href).href;
   return [
@@ -51,11 +47,11 @@ const withoutReason = ({ name, value, text, low, onlyReported }) => ({ name, val
 
 function outcome(trial, expected) {
   return [
-    answer(trial.output, expected),
+    trial.ranking ? listsOfIds(trial.output, expected) : answer(trial.output, expected),
     scores("Scores", trial.scores),
     trial.error && part("Error", block(trial.error, "code error")),
-    trial.trace && part("Trace", element("ol", { className: "trace" }, trial.trace.map(step))),
-  ].flat();
+    traceParts(trial),
+  ];
 }
 
 function answer(output, expected) {
@@ -74,6 +70,12 @@ function answer(output, expected) {
     part(["Output", marked(given, legend)], block(given)),
     part(["Reference", marked(wanted, "underlined: not in the output")], block(wanted)),
   );
+}
+
+// The ranking says how these differ, which marking their words would not.
+function listsOfIds(output, expected) {
+  const reference = expected !== undefined && part("Reference", block(expected, "code"));
+  return element("div", { className: "pair ids" }, part("Output", block(output, "code")), reference);
 }
 
 function scores(title, list) {
@@ -104,17 +106,6 @@ function scoreValue({ text, low, onlyReported }) {
   if (onlyReported) return element("span", { title: "only reported: it has no threshold" }, text);
   const title = low ? "below the threshold" : "reaches the threshold";
   return element("span", { className: `mark ${low ? "failed" : "passed"}`, title }, text);
-}
-
-function step([kind, name, parts]) {
-  const failed = parts.some(([key]) => key === "error");
-  const rows = parts.map(([key, text]) =>
-    key === "content"
-      ? block(text)
-      : element("div", { className: "labelled" }, hint(key), block(text, key === "error" ? "code error" : "code")),
-  );
-  const heading = element("p", {}, element("b", {}, kind), name && element("code", {}, name));
-  return element("li", { className: failed ? "raised" : kind === "tool" ? "tool" : "" }, heading, rows);
 }
 
 function copyable(text, label) {

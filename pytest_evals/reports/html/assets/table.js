@@ -49,10 +49,13 @@ function matching(cases, view) {
 
 function mentions(shown, pattern) {
   const found = (text) => text !== undefined && pattern.test(text);
+  const inStep = ([kind, name, parts, , ranking]) =>
+    found(name) || (kind === "assistant" && found(parts[0]?.[1])) || ranking?.documents.some(([id]) => found(id));
   return (
     [shown.id, shown.input, shown.output, shown.expected, shown.error].some(found) ||
     shown.scores.some(({ reason }) => found(reason)) ||
-    shown.trace?.some(([, name]) => found(name)) ||
+    shown.trace?.some(inStep) ||
+    shown.turns?.some(({ message, steps }) => found(message ?? undefined) || steps.some(inStep)) ||
     shown.trials?.some((trial) => mentions(trial, pattern))
   );
 }
@@ -93,6 +96,13 @@ function columnsFor(cases, known) {
     text("input", "Input", (shown) => shown.input),
     text("output", "Output", (shown) => shown.output ?? shown.why),
     cases.some((shown) => "expected" in shown) && text("expected", "Reference", (shown) => shown.expected),
+    cases.some((shown) => shown.turnCount !== undefined) && {
+      key: "turns",
+      title: "Turns",
+      className: "number",
+      value: (shown) => shown.turnCount,
+      cell: (shown) => [shown.atLimit && hint("limit "), shown.turnCount?.toString()],
+    },
     ...known.scorers.slice(0, MOST_SCORE_COLUMNS).map(scorer),
     {
       key: "time",
