@@ -58,9 +58,9 @@ class Retrievals:
             step["documents"] for step in trial.trace if _is_retrieval(step) and "documents" in step
         ]
         self.of_output: Ranking | None = None
-        if self._is_judged and not self._results and _is_list_of_ids(trial.output):
-            self._results = [trial.output]
-            self.of_output = self._ranking(trial.output)
+        if self._is_judged and not self._results and (ids := _listed_in(trial.output)) is not None:
+            self._results = [ids]
+            self.of_output = self._ranking(ids)
 
     def of_step(self, step: Step) -> Ranking | None:
         documents = step.get("documents")
@@ -118,13 +118,28 @@ def _is_retrieval(step: Step) -> bool:
     return step.get("type") == "retrieval"
 
 
-def _is_list_of_ids(output: object) -> bool:
-    return isinstance(output, list) and all(_id_of(each) is not None for each in output)
+def _listed_in(output: object) -> list[object] | None:
+    """The output as a list of ids, which a model may have written out as text."""
+    if isinstance(output, str):
+        # Most reports need nothing from the scorers, which are slow to import.
+        from pytest_evals.scoring.json_text import json_or_text
+        from pytest_evals.scoring.references import python_literal
+
+        output = json_or_text(output)
+        output = python_literal(output) if isinstance(output, str) else output
+    if isinstance(output, list) and all(_id_of(each) is not None for each in output):
+        return output
+    return None
 
 
 def _id_of(document: object) -> str | None:
     """The id as scorers compare it: 7, 7.0 and "7" are one, however an accent is encoded."""
-    given = document.get("id") if isinstance(document, dict) else document
+    given = document
+    if isinstance(document, dict):
+        given, metadata = document.get("id"), document.get("metadata")
+        # As for the scorers, an id in a LangChain document's metadata comes before its own.
+        if isinstance(metadata, dict) and (given is None or "page_content" in document):
+            given = given if metadata.get("id") is None else metadata["id"]
     if isinstance(given, bool) or not isinstance(given, str | int | float):
         return None
     is_whole = isinstance(given, float) and given.is_integer()

@@ -113,6 +113,7 @@ def metrics_table(variants: Variants) -> Table:
         "conversations_at_max_turns",
     }
     elsewhere.update(f"{name}_{figure}" for name in recorded for figure in wording.RECORDED_FIGURES)
+    elsewhere.update(map(wording.gap_name, recorded))
     if any(confusion(result) for result in variants):
         elsewhere.add("confusion")
     repeats = variants[0].declaration.repeats

@@ -220,10 +220,17 @@ def recorded(result: EvalResult, name: str) -> str:
             said.append(f"{figure} {figures.recorded(name, value, _metric_bars(result, key))}")
         else:
             said.append(f"{figure} {metric(result, key)}")
-    trials = [one for case in result.cases if case.status != "skipped" for one in case.all_trials]
-    count = sum(name in (trial.metrics or ()) for trial in trials)
-    behind = f" ({count:,} of {len(trials):,} trials)" if 0 < count < len(trials) else ""
+    behind = ""
+    if isinstance(missing := result.metrics.get(gap_name(name)), int):
+        trials = (trial for case in result.cases for trial in case.all_trials)
+        count = sum(name in (trial.metrics or ()) for trial in trials)
+        behind = f" ({count:,} of {count + missing:,} trials)"
     return ", ".join(said) + behind
+
+
+def gap_name(name: str) -> str:
+    """The metric that counts the trials that did not record a name."""
+    return f"trials_without_{name}"
 
 
 def latency(result: EvalResult) -> str:

@@ -24,6 +24,7 @@ def support_run():
     run = run_of(result([talk, other], **options))
     figures = {f"{name}_{of}": METRICS[name] for name in METRICS for of in ("mean", "p50", "p95")}
     figures |= {"user_input_tokens": 4000, "user_output_tokens": 30, "trials_without_user_usage": 1}
+    figures |= {f"trials_without_{name}": 1 for name in METRICS}
     run.evals[0].metrics |= figures | {"conversations_at_max_turns": 1}
     return run
 
@@ -42,7 +43,7 @@ def test_every_summary_words_the_new_figures(render):
         "read from OpenTelemetry spans",
     ):
         assert shown in text
-    for raw in ("conversations_at_max_turns", "user_input_tokens", "without_user", "_p95"):
+    for raw in ("conversations_at_max_turns", "user_input_tokens", "trials_without", "_p95"):
         assert raw not in text
 
 

@@ -202,6 +202,22 @@ def test_documents_are_in_rank_order_and_those_missed_are_named():
     ]
 
 
+@pytest.mark.parametrize(
+    "output",
+    [
+        ["a", 7.0],
+        '["a", 7]',
+        "['a', '7']",
+        [{"id": "a"}, {"id": "made up", "page_content": "", "metadata": {"id": 7}}],
+    ],
+)
+def test_an_output_is_read_as_a_ranking_in_the_forms_that_scorers_take(output):
+    text = whole(case(1, 0, output=output, relevant={"7": 1}))
+    assert "2 documents, 1 relevant" in text
+    assert "* 2. 7" in text
+    assert "missed" not in text
+
+
 def test_without_a_retrieval_scorer_nothing_is_called_irrelevant():
     for text in every_view(case(1, 0, trace=[retrieval("a", "b")])):
         assert "2 documents\n" in text
