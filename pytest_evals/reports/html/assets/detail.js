@@ -1,7 +1,3 @@
-const block = (content, className = "") => element("pre", { className, dir: "auto" }, content);
-const part = (title, ...content) => element("section", {}, element("h3", {}, title), content);
-const hint = (text) => element("small", {}, text);
-
 function caseDetail(shown) {
   const link = new URL(caseLink(shown), location.href).href;
   return [
@@ -47,15 +43,15 @@ function trials(shown) {
 }
 
 // A mean has no reason of its own.
-const withoutReason = ({ name, value, text, low }) => ({ name, value, text, low });
+const withoutReason = ({ name, value, text, low, onlyReported }) => ({ name, value, text, low, onlyReported });
 
 function outcome(trial, expected) {
   return [
-    answer(trial.output, expected),
+    trial.ranking ? listsOfIds(trial.output, expected) : answer(trial.output, expected),
     scores("Scores", trial.scores),
     trial.error && part("Error", block(trial.error, "code error")),
-    trial.trace && part("Trace", element("ol", { className: "trace" }, trial.trace.map(step))),
-  ].flat();
+    traceParts(trial),
+  ];
 }
 
 function answer(output, expected) {
@@ -76,18 +72,25 @@ function answer(output, expected) {
   );
 }
 
+// The ranking says how these differ, which marking their words would not.
+function listsOfIds(output, expected) {
+  const reference = expected !== undefined && part("Reference", block(expected, "code"));
+  return element("div", { className: "pair ids" }, part("Output", block(output, "code")), reference);
+}
+
 function scores(title, list) {
   if (!list.length) return null;
   return part(title, element("table", { className: "scores" }, list.map(scoreRow)));
 }
 
-function scoreRow({ name, value, text, low, reason, reply, unreadable }) {
+function scoreRow(score) {
+  const { name, value, low, reason, reply, unreadable } = score;
   const replyTitle = unreadable ? "The judge's reply could not be read" : "The judge's reply";
   return element(
     "tr",
     {},
     element("th", { scope: "row" }, name),
-    element("td", {}, scoreValue({ text, low })),
+    element("td", {}, scoreValue(score)),
     element("td", {}, element("progress", { value, className: low ? "low" : "", ariaHidden: true })),
     element(
       "td",
@@ -99,20 +102,10 @@ function scoreRow({ name, value, text, low, reason, reply, unreadable }) {
   );
 }
 
-function scoreValue({ text, low }) {
+function scoreValue({ text, low, onlyReported }) {
+  if (onlyReported) return element("span", { title: "only reported: it has no threshold" }, text);
   const title = low ? "below the threshold" : "reaches the threshold";
   return element("span", { className: `mark ${low ? "failed" : "passed"}`, title }, text);
-}
-
-function step([kind, name, parts]) {
-  const failed = parts.some(([key]) => key === "error");
-  const rows = parts.map(([key, text]) =>
-    key === "content"
-      ? block(text)
-      : element("div", { className: "labelled" }, hint(key), block(text, key === "error" ? "code error" : "code")),
-  );
-  const heading = element("p", {}, element("b", {}, kind), name && element("code", {}, name));
-  return element("li", { className: failed ? "raised" : kind === "tool" ? "tool" : "" }, heading, rows);
 }
 
 function copyable(text, label) {

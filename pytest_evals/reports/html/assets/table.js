@@ -4,7 +4,7 @@ const MOST_SCORE_COLUMNS = 6;
 const STATUSES = ["broke", "fixed", "errored", "failed", "undecided", "passed", "skipped"];
 const SCORE_TESTS = {
   low: ["below the threshold", (score) => score?.low],
-  high: ["reaches the threshold", (score) => score && !score.low],
+  high: ["reaches the threshold", (score) => score && !score.low && !score.onlyReported],
   none: ["not scored", (score) => !score],
 };
 const collator = new Intl.Collator("en", { numeric: true });
@@ -23,11 +23,13 @@ function facets(cases) {
   const statuses = tally(cases.flatMap((shown) => [shown.change, shown.status]));
   const order = [...STATUSES, "added", "edited"].filter((status) => statuses.has(status));
   const groups = tally(cases.flatMap((shown) => shown.groups ?? []));
+  const allScores = cases.flatMap((shown) => shown.scores);
   return {
     status: new Map(order.map((status) => [status, statuses.get(status)])),
     eval: tally(cases.map((shown) => shown.eval)),
     group: new Map([...groups].sort(([a], [b]) => collator.compare(a, b))),
-    scorers: [...tally(cases.flatMap((shown) => shown.scores.map(({ name }) => name))).keys()],
+    scorers: [...new Set(allScores.map(({ name }) => name))],
+    withThreshold: new Set(allScores.filter((score) => !score.onlyReported).map(({ name }) => name)),
   };
 }
 
@@ -47,10 +49,13 @@ function matching(cases, view) {
 
 function mentions(shown, pattern) {
   const found = (text) => text !== undefined && pattern.test(text);
+  const inStep = ([kind, name, parts, , ranking]) =>
+    found(name) || (kind === "assistant" && found(parts[0]?.[1])) || ranking?.documents.some(([id]) => found(id));
   return (
     [shown.id, shown.input, shown.output, shown.expected, shown.error].some(found) ||
     shown.scores.some(({ reason }) => found(reason)) ||
-    shown.trace?.some(([, name]) => found(name)) ||
+    shown.trace?.some(inStep) ||
+    shown.turns?.some(({ message, steps }) => found(message ?? undefined) || steps.some(inStep)) ||
     shown.trials?.some((trial) => mentions(trial, pattern))
   );
 }
@@ -91,6 +96,13 @@ function columnsFor(cases, known) {
     text("input", "Input", (shown) => shown.input),
     text("output", "Output", (shown) => shown.output ?? shown.why),
     cases.some((shown) => "expected" in shown) && text("expected", "Reference", (shown) => shown.expected),
+    cases.some((shown) => shown.turnCount !== undefined) && {
+      key: "turns",
+      title: "Turns",
+      className: "number",
+      value: (shown) => shown.turnCount,
+      cell: (shown) => [shown.atLimit && hint("limit "), shown.turnCount?.toString()],
+    },
     ...known.scorers.slice(0, MOST_SCORE_COLUMNS).map(scorer),
     {
       key: "time",
