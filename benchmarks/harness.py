@@ -103,6 +103,8 @@ class Timing(NamedTuple):
     megabytes: float
     # The part that the subject timed by itself, if it did.
     inner: float
+    # The bytes that it left in the store.
+    stored: int
 
 
 class Subject(NamedTuple):
@@ -169,7 +171,8 @@ def _timed(command, folder, environment, exit_code):
     if code != exit_code:
         raise RuntimeError(f"{command} exited with {code:.0f}:\n{printed}")
     inner = re.search(r"inner seconds: (\S+)", printed)
-    return Timing(seconds, megabytes, float(inner[1]) if inner else seconds)
+    stored = sum(path.stat().st_size for path in Path(folder, ".evals").rglob("*.json*"))
+    return Timing(seconds, megabytes, float(inner[1]) if inner else seconds, stored)
 
 
 def side_by_side(subjects, rounds):

@@ -8,6 +8,7 @@ These variables vary the section `suites`:
                    replace that part of each row's shape
 """
 
+import json
 import os
 import platform
 import subprocess
@@ -173,6 +174,37 @@ def burst():
     row(f"{work}; ideal {best:.2f} s", timings, f"{taken / best:.2f}x ideal", "no case lost")
 
 
+def talks(count, turns, *, instant=False):
+    """The files for `talk.py`, and the ideal time. Each case waits for its environment twice."""
+    calls = 2 * turns + 2
+    drawn = [0] * count * calls if instant else latencies(count * calls)
+    waits = [drawn[start : start + calls] for start in range(0, len(drawn), calls)]
+    return {"talks.json": json.dumps(waits)}, ideal(map(sum, waits), 64)
+
+
+def conversations():
+    files, best = talks(200, 5)
+    in_pytest = ours("-m", "pytest", "--evals", "talk.py")
+    commands = {"pytest": in_pytest, "`-n2`": (*in_pytest, "-n2"), "`evaluate()`": ours("talk.py")}
+    for kind in ("async", "sync"):
+        settings = {"KIND": kind}
+        subjects = {name: Subject(one, 0, settings, files=files) for name, one in commands.items()}
+        timings = side_by_side(subjects, SUITE_ROUNDS)
+        ratios = [f"{name} {one.seconds / best:.2f}x ideal" for name, one in timings.items()]
+        row(f"200 {kind} conversations of 5 turns; ideal {best:.2f} s", timings, *ratios)
+    subjects = {
+        f"{turns} turns": Subject(
+            ours("talk.py"), 0, {"KIND": "async"}, files=talks(200, turns, instant=True)[0]
+        )
+        for turns in (10, 100)
+    }
+    timings = side_by_side(subjects, SUITE_ROUNDS)
+    short, long = timings.values()
+    time, size = long.inner / short.inner, long.stored / short.stored
+    growth = f"{time:.1f}x the time after start-up, {size:.1f}x the stored bytes"
+    row("200 instant conversations, `evaluate()`", timings, growth, memory(timings))
+
+
 SUITE_ROUNDS = int(os.environ.get("SUITE_ROUNDS", "3"))
 SUITE_ROWS = {
     "evals": lambda: suite_row(shaped(evals=24, cases=20), with_peer=True),
@@ -289,6 +321,7 @@ SECTIONS = {
     "waiting": waiting,
     "wide": wide,
     "suites": suites,
+    "conversations": conversations,
     "throttled": throttled,
     "client": client,
     "features": features,

@@ -25,8 +25,7 @@ class Answers(Eval):
             "cited": select(precision_at(1), output="cited", expected="sources"),
             "fact": select(contains_word, output="answer", expected="fact"),
         }
-        threshold = 0.5
-        required = ["recall", "fact"]
+        threshold = {"recall": 0.5, "fact": 1}
 
 
 class Faithful(Answers):
@@ -35,5 +34,5 @@ class Faithful(Answers):
     class Meta:
         abstract = not BASE_URL
         scorers = {"faithful": select(faithfulness(chat), output="answer")}
-        required = []
+        threshold = 0.5
         concurrency = 4

@@ -9,6 +9,7 @@ from typing import Any
 from unicodedata import normalize
 
 from pytest_evals.errors import EvalsError
+from pytest_evals.store.records import Step
 from pytest_evals.values.fields import is_record
 
 _TEXT_FIELDS = ("text", "page_content", "content")
@@ -23,6 +24,17 @@ def read_documents(documents: object) -> list[dict[str, Any]]:
     Reading them again changes nothing. What is no list of documents raises EvalsError.
     """
     return [_read_document(document) for document in _in_rank_order(documents)]
+
+
+def rankings_in(steps: Iterable[Step]) -> list[Any]:
+    """The documents of each retrieval. In a turn that called `record_retrieval`, only those."""
+    found = [step for step in steps if step.get("type") == "retrieval" and "documents" in step]
+    turns_recorded = [step.get("turn") for step in found if step.get("recorded")]
+    return [
+        step["documents"]
+        for step in found
+        if step.get("recorded") or step.get("turn") not in turns_recorded
+    ]
 
 
 def id_text(value: Any) -> str | None:
@@ -63,7 +75,7 @@ def _read_document(document: object) -> dict[str, Any]:
         return {"id": bare, "text": bare} if is_text else {"id": bare}
     if type(document) is tuple and len(document) == 2 and hasattr(document[0], "page_content"):
         document = document[0]  # LangChain's searches "with score" pair each one with a number.
-    read = {"id": _id_of(document), "text": _text_of(document)}
+    read = {"id": document_id(document), "text": _text_of(document)}
     if read := {name: value for name, value in read.items() if value is not None}:
         return read
     raise EvalsError(
@@ -72,7 +84,7 @@ def _read_document(document: object) -> dict[str, Any]:
     )
 
 
-def _id_of(document: object) -> str | None:
+def document_id(document: object) -> str | None:
     given = _field(document, "id")
     if _field(document, "page_content") is not None or given is None:
         # LangChain's vector stores make up a random `id` for a document that came without one,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from typing import Any, Self
 
+from pytest_evals.agents.documents import rankings_in
 from pytest_evals.agents.steps import as_step, tool_name, tools_shown
 from pytest_evals.agents.usage import read_usage
 from pytest_evals.errors import EvalsError
@@ -105,19 +106,9 @@ class AgentRun:
 
         None means that no retrieval was recorded, and an empty list that one found nothing.
         """
-        if not (rankings := self.rankings()):
+        if not (rankings := rankings_in(self.steps)):
             return None
         return [document for documents in rankings for document in documents]
-
-    def rankings(self) -> list[Any]:
-        """The documents of each retrieval. In a turn that called `record_retrieval`, only those."""
-        steps = [step for step in self.steps if step["type"] == "retrieval" and "documents" in step]
-        turns_recorded = [step.get("turn") for step in steps if step.get("recorded")]
-        return [
-            step["documents"]
-            for step in steps
-            if step.get("recorded") or step.get("turn") not in turns_recorded
-        ]
 
     def parts(self) -> list["AgentRun"]:
         """The run of each response or result that this one was read from."""

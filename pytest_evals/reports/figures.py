@@ -6,13 +6,13 @@ digits as it takes to show on which side of each of its `bars` it lies.
 
 from collections.abc import Callable, Sequence
 
+from pytest_evals.analysis.recorded import FIRST_TOKEN
 from pytest_evals.reports.text import one_line
 
 Writer = Callable[[float, Sequence[float], int], str]
 
 UNKNOWN = "unknown"
 # The one recorded metric that is ours, and so is known to be in seconds.
-FIRST_TOKEN = "time_to_first_token"
 # Closer than this is float rounding, not a difference.
 _SAME = 1e-12
 _MOST_DIGITS = 12

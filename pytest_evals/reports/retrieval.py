@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from typing import NamedTuple
-from unicodedata import normalize
 
+from pytest_evals.agents.documents import document_id, id_text, rankings_in
+from pytest_evals.errors import EvalsError
 from pytest_evals.reports import figures
 from pytest_evals.store.records import Step, Trial
 
@@ -54,9 +55,7 @@ class Retrievals:
         self._grades = {name: grade for name, grade in (trial.relevant or {}).items() if grade > 0}
         self._is_judged = trial.relevant is not None
         self._is_graded = any(grade != 1 for grade in self._grades.values())
-        self._results = [
-            step["documents"] for step in trial.trace if _is_retrieval(step) and "documents" in step
-        ]
+        self._results = rankings_in(trial.trace)
         self.of_output: Ranking | None = None
         if self._is_judged and not self._results and (ids := _listed_in(trial.output)) is not None:
             self._results = [ids]
@@ -134,16 +133,10 @@ def _listed_in(output: object) -> list[object] | None:
 
 def _id_of(document: object) -> str | None:
     """The id as scorers compare it: 7, 7.0 and "7" are one, however an accent is encoded."""
-    given = document
-    if isinstance(document, dict):
-        given, metadata = document.get("id"), document.get("metadata")
-        # As for the scorers, an id in a LangChain document's metadata comes before its own.
-        if isinstance(metadata, dict) and (given is None or "page_content" in document):
-            given = given if metadata.get("id") is None else metadata["id"]
-    if isinstance(given, bool) or not isinstance(given, str | int | float):
+    try:
+        return document_id(document) if isinstance(document, dict) else id_text(document)
+    except EvalsError:  # A user's own step may hold anything.
         return None
-    is_whole = isinstance(given, float) and given.is_integer()
-    return normalize("NFC", str(int(given) if is_whole else given))
 
 
 def _text_of(document: object, name: str | None) -> object:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_evals.analysis.gate import pass_rate_bar
-from pytest_evals.analysis.metrics import SPENDING_METRICS
+from pytest_evals.analysis.metrics import AT_MAX_TURNS, SPENDING_METRICS
+from pytest_evals.analysis.recorded import FIRST_TOKEN, figure_names, gap_name
 from pytest_evals.reports import figures, wording
 from pytest_evals.reports.text import one_line
 from pytest_evals.store.records import EvalResult, Group, Run
@@ -110,10 +111,10 @@ def metrics_table(variants: Variants) -> Table:
         *SPENDING_METRICS,
         *_USER_TOKENS,
         *wording.USAGE_GAPS,
-        "conversations_at_max_turns",
+        AT_MAX_TURNS,
     }
-    elsewhere.update(f"{name}_{figure}" for name in recorded for figure in wording.RECORDED_FIGURES)
-    elsewhere.update(map(wording.gap_name, recorded))
+    elsewhere.update(figure for name in recorded for figure in figure_names(name))
+    elsewhere.update(map(gap_name, recorded))
     if any(confusion(result) for result in variants):
         elsewhere.add("confusion")
     repeats = variants[0].declaration.repeats
@@ -124,7 +125,7 @@ def metrics_table(variants: Variants) -> Table:
         for name in _union(result.metrics for result in variants)
         if name not in elsewhere
     ]
-    rows += [_recorded_row(variants, name) for name in recorded if name != figures.FIRST_TOKEN]
+    rows += [_recorded_row(variants, name) for name in recorded if name != FIRST_TOKEN]
     return Table(["metric", *_headers(variants, "value")], rows)
 
 
@@ -135,8 +136,8 @@ def _recorded_row(variants: Variants, name: str) -> list[str]:
 def spending_table(variants: Variants) -> Table:
     """Time, tokens and money. Beyond latency and tokens, only what the eval has is listed."""
     rows = [["latency", *map(wording.latency, variants)]]
-    if any(figures.FIRST_TOKEN in wording.recorded_names(result) for result in variants):
-        rows.append(_recorded_row(variants, figures.FIRST_TOKEN))
+    if any(FIRST_TOKEN in wording.recorded_names(result) for result in variants):
+        rows.append(_recorded_row(variants, FIRST_TOKEN))
     rows.append(["tokens", *map(wording.tokens, variants)])
     if any(map(_judged, variants)):
         rows.append(["judge tokens", *(wording.tokens(result, "judge_") for result in variants)])

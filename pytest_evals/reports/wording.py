@@ -6,6 +6,7 @@ from pytest_evals.analysis.bounds import lost_score
 from pytest_evals.analysis.changes import listed
 from pytest_evals.analysis.compare import only_in_baseline
 from pytest_evals.analysis.gate import met
+from pytest_evals.analysis.recorded import figure_names, gap_name
 from pytest_evals.reports import figures
 from pytest_evals.reports.figures import counted
 from pytest_evals.reports.text import one_line
@@ -18,7 +19,6 @@ USAGE_GAPS = {
     "trials_without_user_usage": "simulated user",
 }
 # The figures that an eval gains for each recorded metric, as NAME_mean and so on.
-RECORDED_FIGURES = ("mean", "p50", "p95")
 _LONGEST_REASON = 1000
 _IDS_LISTED = 5
 
@@ -202,15 +202,13 @@ def recorded_names(result: EvalResult) -> list[str]:
     """The metrics of which the eval has a mean and both percentiles."""
     names = [name.removesuffix("_mean") for name in result.metrics if name.endswith("_mean")]
     return [
-        name
-        for name in names
-        if all(f"{name}_{figure}" in result.metrics for figure in RECORDED_FIGURES)
+        name for name in names if all(figure in result.metrics for figure in figure_names(name))
     ]
 
 
 def recorded(result: EvalResult, name: str) -> str:
     """A recorded metric's figures, with the count behind them if some trials did not record it."""
-    keys = {figure: f"{name}_{figure}" for figure in RECORDED_FIGURES}
+    keys = {key.removeprefix(f"{name}_"): key for key in figure_names(name)}
     if all(result.metrics.get(key) is None for key in keys.values()):
         return figures.UNKNOWN
     said = []
@@ -226,11 +224,6 @@ def recorded(result: EvalResult, name: str) -> str:
         count = sum(name in (trial.metrics or ()) for trial in trials)
         behind = f" ({count:,} of {count + missing:,} trials)"
     return ", ".join(said) + behind
-
-
-def gap_name(name: str) -> str:
-    """The metric that counts the trials that did not record a name."""
-    return f"trials_without_{name}"
 
 
 def latency(result: EvalResult) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pytest_evals.agents.documents import read_documents
+from pytest_evals.agents.documents import rankings_in, read_documents
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.scoring.score import ScorerError
 from pytest_evals.values.secrets import Secrets
@@ -16,7 +16,7 @@ def retrieved_documents(run: AgentRun) -> list[dict[str, Any]] | None:
     That is why their readers need no flag of `Reads`. `record_retrieval` keeps only text, which is
     stored exactly. A step that the user wrote may hold anything, so it is read as it is stored.
     """
-    if not (rankings := run.rankings()):
+    if not (rankings := rankings_in(run.steps)):
         return None
     return [one for documents in rankings for one in read_documents(_as_stored(documents))]
 
