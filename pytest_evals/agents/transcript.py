@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from pytest_evals.store.records import Message
 
 
-def transcript(messages: Iterable[Message], user: str = "User") -> str:
+def transcript(messages: Iterable[Message]) -> str:
     """Further lines of a message are indented, so that no text can pass for another message."""
-    speakers = {"user": user, "assistant": "Assistant"}
     return "\n".join(
-        f"{speakers[message['role']]}: " + "\n  ".join(message["content"].splitlines())
+        f"{message['role'].title()}: " + "\n  ".join(message["content"].splitlines())
         for message in messages
     )

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -16,19 +17,18 @@ from pytest_evals.store.records import Message
 STOP = "###STOP###"
 # A function that never returns None must not run up a bill for ever.
 _MOST_TURNS_OF_A_FUNCTION = 200
+# Told to *be* the user, small models answer as an assistant. Asked for a line, they write one.
 _PROMPT = """\
-You play a user who is talking to an assistant. Your goal:
+Write one short line of dialogue for the user in the chat below. Use only the facts in the user's \
+brief. If the user needs nothing more from the assistant, end the line with {stop}.{reminder}
 
-{goal}
+Brief: {goal}
 
-Write as this user would: one short message at a time, with only the facts that your goal gives \
-you. Never write the assistant's part. When your goal is met, or cannot be met, end your message \
-with {stop}. Do not end while the assistant has still to act on something that you asked for.
-
-{conversation}
-
-Write only your {which} message to the assistant.{reminder}"""
-_REMINDER = " Your last try had no text, so write at least one sentence."
+{conversation}User:"""
+_REMINDER = " Your last try had no words, so write at least one sentence."
+_STOP_MARK = re.compile(r"#{2,}\s*STOP\s*#{2,}", re.IGNORECASE)
+_OWN_LABEL = re.compile(r"\A\s*User:")
+_NEXT_SPEAKER = re.compile(r"^(?:User|Assistant):", re.MULTILINE)
 
 
 class Situation(NamedTuple):
@@ -106,23 +106,22 @@ class SimulatedUser(User):
 
     def speak(self, situation: Situation) -> object:
         goal, messages = situation.input, situation.messages
-        conversation = "The conversation has not begun."
-        if messages:
-            conversation = f"The conversation so far:\n\n{transcript(messages, user='You')}"
+        if not isinstance(goal, str):
+            goal = json.dumps(goal, ensure_ascii=False, default=str)
         prompt = _PROMPT.format(
-            goal=goal
-            if isinstance(goal, str)
-            else json.dumps(goal, ensure_ascii=False, default=str),
+            goal=goal,
             stop=STOP,
-            conversation=conversation,
-            which="next" if messages else "first",
+            conversation=transcript(messages) + "\n" if messages else "",
             reminder=_REMINDER if situation.is_asked_again else "",
         )
         # A lone surrogate cannot be sent.
         return self._target.call(prompt.encode(errors="replace").decode())
 
     def split_ending(self, text: str) -> tuple[str, bool]:
-        return text.replace(STOP, "").strip(), STOP in text
+        """A model may copy the transcript's label, and go on to write the lines after its own."""
+        own_line = _NEXT_SPEAKER.split(_OWN_LABEL.sub("", text), maxsplit=1)[0]
+        message, marks = _STOP_MARK.subn("", own_line)
+        return message.strip(), marks > 0
 
 
 class FunctionUser(User):

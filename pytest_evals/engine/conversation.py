@@ -109,7 +109,8 @@ class ConversationRun:
             text, is_last = ("", True) if said is None else user.split_ending(said)
             if text.strip() or (is_last and self._messages):
                 return text, is_last
-        raise EvalsError(f"The user gave an empty message {_TRIES_FOR_A_MESSAGE} times in a row.")
+        what = "an empty message" if self._messages else "no words to open the conversation with"
+        raise EvalsError(f"The user gave {what}, {_TRIES_FOR_A_MESSAGE} times in a row.")
 
     async def _ask_user(self, situation: Situation, caller: Caller) -> str | None:
         user, recording = self._user, Recording()

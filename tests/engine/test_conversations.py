@@ -64,7 +64,7 @@ def test_a_simulated_user(sandbox, kind):
     sandbox.evals(f"""{CHAT}
     SAYS = {{
         "stops": ["Hi", "<think>Done.</think>###STOP###"],
-        "confirms": ["Hi", "Yes, do it. ###STOP###"],
+        "confirms": ["User: Hi\\nAssistant: Bye\\nUser: ###STOP###", "Yes, do it. ### STOP###"],
         "hesitates": ["###STOP###", " ", "Hi", None, "###STOP###"],
         "rambles": ["a", "b", "c", "d"],
         "mute": ["Hi", "", "", ""],
