@@ -1,10 +1,10 @@
 """`record_step`, and the recording that carries steps to the right case."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from time import perf_counter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pytest_evals.agents import merging
 from pytest_evals.agents.frameworks import loaded_frameworks, observe
@@ -13,9 +13,13 @@ from pytest_evals.agents.recorded_calls import RecordedCalls
 from pytest_evals.agents.replies import error_behind
 from pytest_evals.agents.results import read_response, read_result
 from pytest_evals.agents.run import AgentRun, ContainerRun, Conversation, error_text
-from pytest_evals.agents.steps import as_step, count_turns, tool_name, tools_shown
-from pytest_evals.errors import EvalsError
+from pytest_evals.agents.steps import as_step, count_turns, tool_name, tool_names, tools_shown
+from pytest_evals.errors import DeclarationError, EvalsError
 from pytest_evals.store.records import Step, Usage
+
+if TYPE_CHECKING:
+    from pytest_evals.agents.spans.account import SpanAccount
+    from pytest_evals.agents.spans.collecting import SpanCollector
 
 _current: ContextVar["Recording | None"] = ContextVar("evals_recording", default=None)
 # The recordings that are open in any thread. While there is one, a step with no case is an error.
@@ -40,7 +44,13 @@ class Recording:
     the call returns, `merged` joins three accounts of it, counting each step and token once: the
     returned result, what the observers saw, and what the user recorded. When it raises or times
     out, `steps` and `usage` give the last two.
+
+    With `reads_spans`, the application's OpenTelemetry spans are a fourth account. Await
+    `wait_for_spans` before `merged` then. No span that starts inside another recording counts.
     """
+
+    #: The spans of the call, if they are to be read.
+    spans: "SpanCollector | None" = None
 
     def __init__(self, reads_spans: bool = False) -> None:
         #: When the call began, by `perf_counter`. A step's "start" counts from here.
@@ -61,45 +71,82 @@ class Recording:
         self._frameworks = loaded_frameworks()
         for framework in self._frameworks:
             observe(framework)
+        if reads_spans:
+            self.spans = _new_collector()
+            # Spans have a clock of their own, and the two must start together.
+            self.began = perf_counter()
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
         self._observers_token = current_observers.set(self._observers)
         _open.add(self)
+        if self.spans is not None:
+            self.spans.open()
         return self
 
     def __exit__(self, *_: object) -> None:
         _open.discard(self)
+        if self.spans is not None:
+            self.spans.close()
         current_observers.reset(self._observers_token)
         _current.reset(self._token)
+
+    async def wait_for_spans(self, sleep: Callable[[float], Awaitable[None]]) -> None:
+        """Once the target has returned, give its open spans a short time to end."""
+        if self.spans is not None:
+            await self.spans.wait(sleep)
 
     @property
     def steps(self) -> list[Step]:
         """The steps so far, with those of an SDK's agent that raised or is still running."""
-        if self._steps or self._observers.are_active:
-            return self.merged(AgentRun(None)).steps
+        if self._steps or self._observers.are_active or self._has_spans:
+            return self._merged(AgentRun(None), None, has_returned=False).steps
         return []
 
     @property
     def usage(self) -> Usage | None:
-        if self._calls.usages or self._observers.are_active:
-            return self.merged(AgentRun(None)).usage
+        if self._calls.usages or self._observers.are_active or self._has_spans:
+            return self._merged(AgentRun(None), None, has_returned=False).usage
         return None
+
+    @property
+    def _has_spans(self) -> bool:
+        return self.spans is not None and bool(self.spans.spans)
 
     def merged(self, run: AgentRun, result: object = None) -> AgentRun:
         """The run, read from `result`, with what was recorded; the same object if nothing was."""
-        if not (self._steps or self._calls.usages or self._observers.are_active or run.framework):
+        has_recorded = self._steps or self._calls.usages or self.spans
+        if not (has_recorded or self._observers.are_active or run.framework):
             return run
+        whole = self._merged(run, result, has_returned=True)
+        if run.messages is not None:
+            whole.messages = run.messages
+        return whole
+
+    def _merged(self, run: AgentRun, result: object, *, has_returned: bool) -> AgentRun:
         for observer in self._observers.primary(run):
             run = observer.corrected(run)
         returned, responses = run, [result]
-        error = run.error or error_behind(run, self._observers.replies() + self._calls.replies)
+        replies = self._observers.replies() + self._calls.replies
+        account = None
+        if self.spans is not None:
+            from pytest_evals.agents.spans.account import SpanAccount
+            from pytest_evals.agents.spans.matching import without_history
+
+            account = SpanAccount(self.spans, has_returned=has_returned)
+            # The last reply with the answer's text decides, and spans know the least of a reply.
+            replies = account.replies() + replies
+        error = run.error or error_behind(run, replies)
+        if account is not None and isinstance(run, Conversation):
+            run = without_history(account.steps(), run)
         if isinstance(run, ContainerRun) and self._calls.usages:
             run = self._calls.without_recorded(run)
             responses = [response for response, _ in run.responses]
         run = self._observers.completed(run, are_tokens_recorded=bool(self._calls.usages))
         if self._steps or self._calls.usages:
             run = self._with_recorded(run, responses)
+        if account is not None:
+            run = self._with_spans(run, account, returned, result)
         if error != run.error:
             run = copy(run)
             run.error = error
@@ -120,6 +167,24 @@ class Recording:
         usage = self._calls.total(run.usage, responses, has_further_turns=has_further_turns)
         return AgentRun.exactly(run.output, tools, steps, usage)
 
+    def _with_spans(
+        self, run: AgentRun, account: "SpanAccount", returned: AgentRun, result: object
+    ) -> AgentRun:
+        from pytest_evals.agents.spans.joining import with_spans
+
+        observed = [step for one in self._observers._all() for step in one.so_far().steps]
+        is_observed = bool(self._calls.usages or self._observers.primary(returned))
+        is_users = isinstance(result, AgentRun) and not result.is_response
+        return with_spans(
+            run,
+            account,
+            self._calls.one_by_one(returned, result),
+            self._observers.replies(),
+            set(tool_names(observed)),
+            is_last_response=returned.is_response and not is_observed,
+            stated=(returned.declared or returned).usage if is_users else None,
+        )
+
     def add_step(self, step: Step) -> None:
         if step["type"] == "tool":
             for index, asked in enumerate(self._asked):
@@ -133,6 +198,24 @@ class Recording:
             self._steps.append(step)
             if step["type"] == "tool" and not merging.is_answered(step):
                 self._asked.append(step)
+
+
+def follow_spans() -> None:
+    """Start to follow spans. Call it before any case starts, in the context that cases copy."""
+    try:
+        from pytest_evals.agents.spans import collecting
+    except ImportError as error:
+        raise DeclarationError(
+            f"Meta.opentelemetry needs the OpenTelemetry SDK ({error}): "
+            'pip install "pytest-evals[opentelemetry]"'
+        ) from None
+    collecting.install(_current.get)
+
+
+def _new_collector() -> "SpanCollector":
+    from pytest_evals.agents.spans.collecting import SpanCollector
+
+    return SpanCollector()
 
 
 def current_recording(caller: str) -> Recording | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from pytest_evals.agents.shapes import listed
 from pytest_evals.store.records import Step
 from pytest_evals.values.fields import fields_of
 
@@ -24,12 +25,40 @@ def last_reply(steps: list[Step]) -> str | None:
 
 def tools_shown(steps: list[Step]) -> list[str] | None:
     """The tools that a user's trace shows. Notes alone, or unknown kinds of step, cannot tell."""
+    if lacks_tools(steps):
+        return None
     if names := tool_names(steps):
         return names
     kinds = {step["type"] for step in steps}
-    if "model" in kinds and kinds <= {"model", "note", "reasoning", "retrieval"}:
+    if "model" in kinds and kinds <= {"model", "note", "reasoning", "retrieval", "span"}:
         return []
     return None
+
+
+def unknown_note(unknown: list[str], why: str) -> Step:
+    """The note which says that a run's "tools", its "tokens" or both are unknown."""
+    content = f"The {' and '.join(unknown)} are unknown. {why}"
+    return {"type": "note", "content": content, "unknown": unknown}
+
+
+def lacks_tools(steps: Iterable[Step]) -> str | None:
+    """The text of the note which says that tool calls may be missing from the trace, if any."""
+    return next((step["content"] for step in steps if "tools" in _unknown(step)), None)
+
+
+def own_steps(steps: Iterable[Step]) -> list[Step]:
+    """The steps that an agent is said to have taken.
+
+    Reasoning is part of a turn, and a span holds other steps. Retrievals are recorded unasked, also
+    where the turns and tool calls are unknown.
+    """
+    others = ("reasoning", "span", "retrieval")
+    return [step for step in steps if step["type"] not in others and not _unknown(step)]
+
+
+def _unknown(step: Step) -> list[object]:
+    is_ours = step["type"] == "note" and "content" in step
+    return listed(step, "unknown") if is_ours else []
 
 
 def as_step(given: object) -> Step:
