@@ -209,7 +209,13 @@ def follow_spans() -> None:
             f"Meta.opentelemetry needs the OpenTelemetry SDK ({error}): "
             'pip install "pytest-evals[opentelemetry]"'
         ) from None
-    collecting.install(_current.get)
+    collecting.install(_current_place)
+
+
+def _current_place() -> "tuple[SpanCollector | None, bool] | None":
+    if (recording := _current.get()) is None:
+        return None
+    return recording.spans, recording in _open
 
 
 def _new_collector() -> "SpanCollector":

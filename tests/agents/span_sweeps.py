@@ -75,6 +75,18 @@ def langgraph_text(model, earlier=()):
     return ask
 
 
+def streaming(model):
+    client = sdk_agents.openai_client()
+
+    def ask(question):
+        messages, options = [{"role": "user", "content": question}], {"include_usage": True}
+        return client.chat.completions.create(
+            model=model, messages=messages, stream=True, stream_options=options
+        )
+
+    return ask
+
+
 class Key(BaseModel):
     key: int
 
@@ -124,6 +136,7 @@ TARGETS = sdk_agents.BUILDERS | {
     "long_loop": lambda model: plain_loop(model, history(40)),
     "pydantic_text": pydantic_text,
     "structured": lambda model: pydantic_text(model, tools=(), output_type=Key),
+    "streaming": streaming,
     "delegating": delegating,
     "langgraph_text": langgraph_text,
     "long_graph": lambda model: langgraph_text(model, history(40)),

@@ -46,6 +46,7 @@ FEW = [
     "langgraph_text oi-lc official",
 ]
 STRUCTURED = ["structured pydantic", "structured oi"]
+STREAMING = ["streaming official", "streaming oi", "streaming official oi"]
 RETRIEVING = [
     "retrieving oi-lc",
     "retrieving official-lc oi-lc",
@@ -73,7 +74,9 @@ def server():
 
 @pytest.fixture(scope="module")
 def sweeps(server, tmp_path_factory):
-    sizes = dict.fromkeys(CROWDS, 30) | dict.fromkeys(FEW + STRUCTURED + RETRIEVING + OTHERS, 3)
+    sizes = dict.fromkeys(CROWDS, 30) | dict.fromkeys(
+        FEW + STRUCTURED + STREAMING + RETRIEVING + OTHERS, 3
+    )
     path = os.pathsep.join(map(str, HERE.parents[:2]))
     done = subprocess.run(
         [sys.executable, HERE / "span_sweeps.py", json.dumps(sizes)],
@@ -145,6 +148,13 @@ def test_steps_lie_inside_the_agents_span(sweeps):
 def test_the_call_that_carries_structured_output_is_no_tool(sweeps, name):
     case = sweeps[name][2]
     assert (case["output"], case["tools_used"], case["usage"]) == ({"key": 2}, [], usage_of(2, 0))
+
+
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_returned_stream_counts_once(sweeps, name):
+    case = sweeps[name][2]
+    assert (case.get("tools_used"), case.get("usage")) == ([], usage_of(2, 0))
+    assert [step["content"] for step in case["trace"]] == [case["output"]] == ["It is value-14."]
 
 
 def test_a_sub_agent_adds_its_tokens_but_not_its_turns(sweeps):

@@ -13,7 +13,16 @@ from opentelemetry import propagate
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
-from pytest_evals import AgentRun, Eval, Usage, llm_judge, max_steps, record_step, used_tool
+from pytest_evals import (
+    AgentRun,
+    Eval,
+    Usage,
+    llm_judge,
+    max_steps,
+    record_step,
+    scripted_user,
+    used_tool,
+)
 from pytest_evals.agents.spans import collecting
 
 
@@ -372,3 +381,58 @@ def test_a_judges_spans_never_count_even_inside_the_target():
 
     case = case_of(target, scorers={"judged": scorer})
     assert (case.status, case.usage, case.tools_used) == ("passed", Usage(10, 1), [])
+
+
+def test_a_server_task_that_an_environment_started_is_read_by_its_trace():
+    async def server(case):
+        requests = asyncio.Queue()
+
+        async def serve():
+            while True:
+                headers = await requests.get()
+                with APP.start_as_current_span("server", propagate.extract(headers)):
+                    chat(usage=(case.input + 1, 1))
+                requests.task_done()
+
+        chat(usage=(500, 50))
+        task = asyncio.create_task(serve())
+        yield requests
+        task.cancel()
+
+    async def target(_, env):
+        with APP.start_as_current_span("client"):
+            propagate.inject(headers := {})
+            env.put_nowait(headers)
+            await env.join()
+
+    cases = cases_of(target, 4, environment=server, concurrency=4)
+    assert [case.usage for case in cases] == [Usage(number + 1, 1) for number in range(4)]
+
+
+def test_a_conversation_has_the_spans_of_each_turn_and_none_of_its_users():
+    def user(messages):
+        chat(usage=(500, 50))
+        return "Go on." if len(messages) < 4 else None
+
+    def target(messages):
+        late = APP.start_span("server")
+        chat("", calls=[("find", {"turn": len(messages)})])
+        chat()
+        threading.Timer(0.02, late.end).start()
+        return "Done."
+
+    case = case_of(target, user=user)
+    assert (case.tools_used, case.usage) == (["find", "find"], Usage(40, 4))
+    assert [step["turn"] for step in case.trace] == [1, 1, 1, 2, 2, 2]
+    starts = [step["start"] for step in case.trace if step["type"] == "model"]
+    assert starts == sorted(starts)
+
+
+def test_one_turn_without_spans_leaves_a_conversations_counts_unknown():
+    def target(messages):
+        if len(messages) > 1:
+            chat("", calls=[("find", {})])
+        return "Done."
+
+    case = case_of(target, user=scripted_user(), dataset=[{"input": ["Hello.", "Find it."]}])
+    assert (case.errored_in, case.tools_used, case.usage) == (None, None, None)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import cache
 from time import monotonic, time_ns
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from opentelemetry import trace
@@ -71,9 +71,9 @@ class SpanCollector:
             self.has_unsampled = True
 
 
-class _Recording(Protocol):
-    @property
-    def spans(self) -> SpanCollector | None: ...
+# The recording of the context in which a span starts: its collector, and whether it is open. Only
+# a target's recording has a collector.
+Place: TypeAlias = tuple[SpanCollector | None, bool]
 
 
 _open: set[SpanCollector] = set()
@@ -86,15 +86,15 @@ _is_runs_context = ContextVar("evals_is_runs_context", default=False)
 _installing = threading.Lock()
 
 
-def install(current: Callable[[], _Recording | None]) -> None:
-    """Start to follow spans. `current` gives the recording of the context that it is called in."""
+def install(current: Callable[[], Place | None]) -> None:
+    """Start to follow spans. `current` gives None in a context that has no recording."""
     _is_runs_context.set(True)
     with _installing:
         _wrap_tracers(current)
 
 
 @cache
-def _wrap_tracers(current: Callable[[], _Recording | None]) -> None:
+def _wrap_tracers(current: Callable[[], Place | None]) -> None:
     def followed(start: Method) -> Method:
         def start_span(
             tracer: Tracer, name: str, context: Context | None = None, *rest: Any, **options: Any
@@ -121,15 +121,17 @@ def _wrap_tracers(current: Callable[[], _Recording | None]) -> None:
     proxy._tracer = property(tracer_or_stand_in)
 
 
-def _assign(span: trace.Span, parent_id: int, recording: _Recording | None) -> None:
+def _assign(span: trace.Span, parent_id: int, place: Place | None) -> None:
     owner = _owners.get(parent_id)
-    # A worker task keeps the context of the case that started it, so a parent says more. But a
-    # parent may be left over from a case that has ended, and a judge is never the target.
-    if recording is not None and (recording.spans is None or owner not in _open):
-        owner = recording.spans
+    # A server's task keeps the context that it was started in, so a parent says more. But a parent
+    # may be left over from a case that has ended, and a judge that a target calls is no part of it.
+    if place is not None:
+        collector, is_open = place
+        if owner not in _open or (is_open and collector is None):
+            owner = collector
     if owner is not None:
         owner._add(span)
-    elif recording is not None or _is_runs_context.get() or parent_id in _outsiders:
+    elif place is not None or _is_runs_context.get() or parent_id in _outsiders:
         _outsiders[span.get_span_context().span_id] = span
     elif isinstance(span, ReadableSpan):
         for collector in _open.copy():
