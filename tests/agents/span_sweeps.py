@@ -65,12 +65,11 @@ def pydantic_text(model, **options):
     return ask
 
 
-def langgraph_text(model, earlier=()):
+def langgraph_text(model, earlier=(), returns=lambda state: state["messages"][-1].content):
     graph = sdk_agents.langgraph(model)
 
     async def ask(question):
-        state = await graph.ainvoke({"messages": [*earlier, ("user", question)]})
-        return state["messages"][-1].content
+        return returns(await graph.ainvoke({"messages": [*earlier, ("user", question)]}))
 
     return ask
 
@@ -140,6 +139,7 @@ TARGETS = sdk_agents.BUILDERS | {
     "delegating": delegating,
     "langgraph_text": langgraph_text,
     "long_graph": lambda model: langgraph_text(model, history(40)),
+    "long_graph_state": lambda model: langgraph_text(model, history(40), lambda state: state),
     "retrieving": retrieving,
     "retrieving_many": lambda _: lambda question: len(Shelf(size=100).invoke(question)),
     "recording_retrieval": recording_retrieval,

@@ -18,7 +18,6 @@ CROWDS = [
     "loop_text official oi",
     "pydantic_text pydantic",
     "pydantic_text pydantic oi",
-    "pydantic_text pydantic official",
     "langgraph_text official-lc",
     "langgraph_text oi-lc",
     "langgraph_text oi-lc oi",
@@ -37,6 +36,7 @@ FEW = [
     "openai_agents oi",
     "openai_agents official no-content",
     "anthropic",
+    "pydantic_text pydantic official",
     "pydantic_ai",
     "pydantic_ai official no-content",
     "langchain oi-lc official",
@@ -63,6 +63,7 @@ OTHERS = [
     "retrieving_many oi-lc",
     "long_loop oi",
     "long_graph oi-lc",
+    "long_graph_state oi-lc",
 ]
 
 
@@ -127,10 +128,16 @@ def test_a_call_that_is_seen_in_several_ways_counts_once(sweeps, name):
     check_as_served(sweeps[name])
 
 
-@pytest.mark.parametrize("name", ["long_loop oi", "long_graph oi-lc"])
-def test_a_span_over_its_limit_of_attributes_is_read_from_the_whole_response(sweeps, name):
+@pytest.mark.parametrize("name", ["long_loop oi", "long_graph_state oi-lc"])
+def test_a_span_over_its_limit_of_attributes_is_made_up_for_by_the_response_or_result(sweeps, name):
     case = sweeps[name][1]
     assert (case.get("tools_used"), case.get("usage")) == (["lookup"], usage_of(1, 0, 1))
+
+
+def test_counts_that_only_the_dropped_attributes_had_are_unknown(sweeps):
+    case = sweeps["long_graph oi-lc"][1]
+    assert (case["tools_used"], case.get("usage")) == (["lookup"], None)
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in case["trace"][-1]["content"]
 
 
 def test_more_documents_than_a_span_has_attributes(sweeps):

@@ -148,7 +148,7 @@ def _gaps(collector: "SpanCollector", read: list[Operation], has_returned: bool)
             yield _STILL_OPEN.format(one.name)
         elif one.kind == "model" and one.is_backdated:
             yield _BACKDATED.format(one.name)
-        elif one.has_lost_kind:
+        elif one.kind == "plain" and one.has_dropped:
             yield _LOST_KIND.format(one.name)
 
 

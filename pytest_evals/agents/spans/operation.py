@@ -35,8 +35,8 @@ class Operation(msgspec.Struct, eq=False):
     end: float = 0.0
     #: Whether the span was made only after the work had ended.
     is_backdated: bool = False
-    #: Whether attributes were dropped, and with them whatever told the span's kind.
-    has_lost_kind: bool = False
+    #: Whether the span was over its limit of attributes, and dropped some.
+    has_dropped: bool = False
     #: Why it raised.
     failure: str | None = None
     #: The id of a model's response, or of a tool call.

@@ -29,6 +29,7 @@ def read_span(span: "ReadableSpan", began: int = 0, made: int = 0) -> Operation:
     operation.start = ((span.start_time or began) - began) / 1e9
     operation.end = math.inf if end is None else (end - began) / 1e9
     operation.is_backdated = _is_backdated(span.start_time, end, made)
+    operation.has_dropped = span.dropped_attributes > 0
     if not span.status.is_ok:
         operation.failure = _failure(span)
     if not isinstance(operation.id, str) or operation.id.startswith(_MADE_UP_IDS):
@@ -49,10 +50,10 @@ def fill_in(operation: Operation, other: Operation) -> None:
 def _from_attributes(span: "ReadableSpan") -> Operation:
     given = span.attributes or {}
     attributes = {name: _thawed(given.get(name)) for name in given}
-    has_dropped = span.dropped_attributes > 0
-    operation, other = genai.read(attributes), openinference.read(attributes, has_dropped)
+    operation = genai.read(attributes)
+    other = openinference.read(attributes, has_dropped=span.dropped_attributes > 0)
     if operation is None or other is None:
-        return operation or other or Operation("plain", has_lost_kind=has_dropped)
+        return operation or other or Operation("plain")
     # Some instrumentations write both vocabularies, of which only OpenInference states each kind.
     if operation.kind != other.kind:
         return other

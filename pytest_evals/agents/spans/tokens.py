@@ -125,13 +125,18 @@ def _beyond_run(
 ) -> list[Operation] | None:
     """The calls that are no part of the run's total, by their texts; None if those cannot tell."""
     turns = [step.get("content") for step in run.steps if step["type"] == "model"]
+    texts = {text.strip() for text in turns if isinstance(text, str)}
+    texts.update(*(reply.texts for reply in replies))
+    if len(spans) == len(replies):
+        # The frameworks made as many calls, so the spans that lost their replies are theirs too.
+        whole = [span for span in spans if span.text is not None or not span.has_dropped]
+        if len(whole) < len(spans) and all(_text(span) in texts for span in whole):
+            return []
     # A total without turns, as a user may give, could be that of any calls.
     if spans and (not turns or any(span.text is None for span in spans)):
         return None
-    texts = {text.strip() for text in turns if isinstance(text, str)}
-    texts.update(*(reply.texts for reply in replies))
-    within = [span for span in spans if (span.text or "").strip() in texts]
-    beyond = [span for span in spans if (span.text or "").strip() not in texts]
+    within = [span for span in spans if _text(span) in texts]
+    beyond = [span for span in spans if _text(span) not in texts]
     known = sum((span.usage for span in within if span.usage), _NOTHING)
     # Replies that only call tools all have the same text, so what follows must also add up.
     if known == total:
@@ -141,6 +146,10 @@ def _beyond_run(
     if within and not any(span.text for span in within):
         return None
     return beyond if fits else None
+
+
+def _text(span: Operation) -> str | None:
+    return None if span.text is None else span.text.strip()
 
 
 def _why_no_count(spans: list[Operation]) -> str | None:
