@@ -89,15 +89,19 @@ class Observers:
             # Two threads of a case may ask at once, and setdefault gives both the same one.
             observer = self._by_kind.setdefault(kind, observer)
         if len(self._by_kind) > 1:
-            self._calls.append((observer, {one: len(one.so_far().steps) for one in self._all()}))
+            self._calls.append(
+                (observer, {one: len(one.so_far().steps) for one in self.every_observer()})
+            )
         return cast(_O, observer)
 
     def replies(self) -> list[Reply]:
-        return [reply for observer in self._all() for reply in observer.replies()]
+        return [reply for observer in self.every_observer() for reply in observer.replies()]
 
     def primary(self, run: AgentRun) -> list[Observer]:
         returned = {part.framework for part in run.parts()}
-        return [one for one in self._all() if one.sees_everything or one.framework in returned]
+        return [
+            one for one in self.every_observer() if one.sees_everything or one.framework in returned
+        ]
 
     def completed(self, run: AgentRun, *, are_tokens_recorded: bool) -> AgentRun:
         """The run with its retrievals, its times, and the steps and tokens of its sub-agents."""
@@ -105,7 +109,7 @@ class Observers:
         if self.progress is not None and (so_far := self.progress()).steps:
             run = AgentRun.exactly(run.output, so_far.tools_used, so_far.steps, so_far.usage)
             unfinished = so_far.framework
-        seen = {observer: observer.so_far() for observer in self._all()}
+        seen = {observer: observer.so_far() for observer in self.every_observer()}
         observed = list(self._in_order(seen))
         if not (primary := self.primary(run)):
             retrievals = [step for _, step in observed if step["type"] == "retrieval"]
@@ -137,7 +141,7 @@ class Observers:
             whole.usage = total_usage([*counted.values(), *_unseen_tokens(run, list(counted))])
         return whole
 
-    def _all(self) -> list[Observer]:
+    def every_observer(self) -> list[Observer]:
         """A copy, because a call that timed out may still be adding observers."""
         return list(self._by_kind.values())
 

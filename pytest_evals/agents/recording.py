@@ -177,7 +177,7 @@ class Recording:
     ) -> AgentRun:
         from pytest_evals.agents.spans.joining import with_spans
 
-        observed = [step for one in self._observers._all() for step in one.so_far().steps]
+        observed = [step for one in self._observers.every_observer() for step in one.so_far().steps]
         is_observed = bool(self._calls.usages or self._observers.primary(returned))
         is_users = isinstance(result, AgentRun) and not result.is_response
         return with_spans(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_evals.agents.recording import follow_spans
 from pytest_evals.agents.users import ScriptedUser
 from pytest_evals.datasets.sources import iter_rows
 from pytest_evals.declare.describe import describe
@@ -54,6 +55,8 @@ def _unloaded_plans(cls: type[EvalMethods], overriding: Mapping[str, Any]) -> li
     if given.get("metrics") and not given.get("scorers") and not overrides(cls, "score"):
         given["scorers"] = {"exact": exact_match}
     options = parse_options(given)
+    if options.opentelemetry:
+        follow_spans()
     refuse_mlango_methods(cls)
     _check_attributes(cls)
     _check_methods(cls)

@@ -67,6 +67,10 @@ class Caller:
     def note_rate_limit(self, refusals: int) -> None:
         """The latest call was turned away as one too many, and has now failed so many times."""
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait between two calls of users' code."""
+        time.sleep(seconds)
+
     async def back_off(self, seconds: float, refusals: int) -> None:
         """Wait to try again a call that has been refused so many times."""
         time.sleep(seconds)

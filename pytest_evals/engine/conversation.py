@@ -10,6 +10,7 @@ from pytest_evals.agents.failures import transient_failure
 from pytest_evals.agents.history import FunctionChat, without_earlier_turns
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.steps import lacks_tools
 from pytest_evals.agents.target import Target
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.agents.users import ScriptedUser, Situation, User
@@ -136,6 +137,7 @@ class ConversationRun:
         send = partial(self._chat.send, text)
         result = await call_recorded(send, self._plan.is_async, caller, recording)
         seconds = perf_counter() - recording.began
+        await recording.wait_for_spans(caller.sleep)
         last_reply = self._messages[-2]["content"] if self._turns else None
         _, run, _ = read_call(without_earlier_turns(result, text, last_reply), recording)
         if run.error:
@@ -166,7 +168,9 @@ class ConversationRun:
         ]
         # A target that records its tool calls records nothing in a turn that needs none.
         known = [run.tools_used for run, _ in turns if run.tools_used is not None]
-        tools = [name for names in known for name in names] if known else None
+        called = [name for names in known for name in names]
+        # With spans, a turn says so if its calls may be missing.
+        tools = called if known and not lacks_tools(steps) else None
         output = turns[-1][0].output if turns else None
         whole = AgentRun.exactly(output, tools, steps, total_usage(run.usage for run, _ in turns))
         whole.messages, whole.ended = self._messages.copy(), self._ended

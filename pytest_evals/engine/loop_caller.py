@@ -142,6 +142,9 @@ class LoopCaller(Caller):
     def note_rate_limit(self, refusals: int) -> None:
         self._slots.throttle.refused(self._try, refusals)
 
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
     async def back_off(self, seconds: float, refusals: int) -> None:
         self._seconds_left = self._seconds_left_before_call
         self._try = await self._slots.wait_to_retry(seconds, refusals)

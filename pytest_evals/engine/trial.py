@@ -137,6 +137,8 @@ class TrialRun:
         self._recording = recording = Recording(plan.options.opentelemetry)
         result = await call_recorded(self._call_target, plan.is_async, caller, recording)
         self.record.latency = perf_counter() - began
+        if recording.spans is not None:
+            await recording.wait_for_spans(caller.sleep)
         # An overridden score() may know how to read what we cannot.
         output, run, is_agent_run = read_call(result, recording, may_be_unreadable=plan.own_score)
         self._recording = None

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from pytest_evals.agents.run import AgentRun
+from pytest_evals.agents.steps import lacks_tools, own_steps
 from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
 from pytest_evals.scoring.context import TrialContext
@@ -78,7 +79,8 @@ def _run_scorer(bound: BoundScorer) -> Scorer:
 def _tools_used(run: AgentRun) -> list[str]:
     if run.tools_used is None:
         raise ScorerError(
-            "This run cannot tell which tools it called. Return the agent's whole result, its "
+            lacks_tools(run.steps)
+            or "This run cannot tell which tools it called. Return the agent's whole result, its "
             "list of messages, or AgentRun(answer, tools_used=[...]), not the answer alone."
         )
     return run.tools_used
@@ -94,9 +96,9 @@ def max_steps(n: int) -> Scorer:
 
     def call(context: TrialContext) -> float:
         run = context.run
-        # A reasoning block is part of the turn that wrote it, and a retrieval of the call that
-        # made it.
-        steps = [step for step in run.steps if step["type"] not in ("reasoning", "retrieval")]
+        if why := lacks_tools(run.steps):
+            raise ScorerError(f"This run's steps cannot be counted. {why}")
+        steps = own_steps(run.steps)
         if not steps and run.tools_used is None:
             raise ScorerError(
                 "This run has no steps to count. Return the agent's whole result, its list of "

@@ -25,6 +25,8 @@ RegressionRule: TypeAlias = Literal["any", "significant"]
 # "arguments", "result" and "error"), "retrieval" (with "documents" in rank order, each a dict with
 # "id", "text" or both, and "recorded" if `record_retrieval` gave them), "note" or "reasoning" (both
 # with "content"), or "span" (with "name"), which only encloses others. A user's own keys are kept.
+# A model step that was read from a span may lack "content". A note with "unknown" says which counts
+# the spans could not give.
 #
 # Where they are known, a step also has these:
 # - "start" and "duration", in seconds. The trial's first call of the target starts at 0.
