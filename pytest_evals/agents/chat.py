@@ -12,6 +12,8 @@ class Chat(ABC):
 
     #: Whether a `send` that failed leaves the target as it was, so that it can be made again.
     can_repeat_turn = True
+    #: Whether each model step of a turn's trace was said to the user, and is no inner working.
+    says_its_model_steps = False
 
     @abstractmethod
     def send(self, text: str) -> object:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from numbers import Number
 from typing import SupportsFloat
 
@@ -11,10 +12,13 @@ from pytest_evals.analysis.metrics import SPENDING_METRICS
 from pytest_evals.analysis.recorded import FIRST_TOKEN, figure_names, gap_name
 from pytest_evals.analysis.threshold import as_number
 from pytest_evals.errors import EvalsError
+from pytest_evals.values.secrets import Secrets
 
 _NAME = r"\w[\w.@/-]{0,99}"
 # A sum of numbers up to this size cannot overflow.
 _LARGEST = 1e100
+#: Gives the name of the scorer that is running, or "" if none is.
+running_scorer: ContextVar[Callable[[], str]] = ContextVar("evals_scorer", default=str)
 
 
 def record_metric(name: str, value: SupportsFloat) -> None:
@@ -28,13 +32,24 @@ def record_metric(name: str, value: SupportsFloat) -> None:
     if (recording := current_recording("record_metric")) is not None:
         _check_name(name)
         number = _checked_number(name, value)
+        owner = running_scorer.get()()
+        if recording.metric_owners.setdefault(str(name), owner) != owner:
+            raise shared_name(name)
         recording.metrics.setdefault(str(name), []).append(number)
 
 
-def mean_metrics(recorded: Mapping[str, Sequence[float]]) -> dict[str, float]:
+def shared_name(name: str) -> EvalsError:
+    """A resume or a rescore could not take one party's share out of a mean."""
+    return EvalsError(
+        f"The metric {name!r} was recorded by more than one of the target, the environment and "
+        "the scorers. Give each a name of its own."
+    )
+
+
+def mean_metrics(recorded: Mapping[str, Sequence[float]], secrets: Secrets) -> dict[str, float]:
     """A trial has one value for each name: the mean of those that it recorded."""
     # A thread that has timed out may still be recording.
-    copies = {name: list(values) for name, values in list(recorded.items())}
+    copies = {secrets.mask(name): list(values) for name, values in list(recorded.items())}
     return {name: math.fsum(values) / len(values) for name, values in copies.items() if values}
 
 

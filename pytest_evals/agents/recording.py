@@ -57,6 +57,8 @@ class Recording:
         self.began = perf_counter()
         #: The values that `record_metric` was given, by name.
         self.metrics: dict[str, list[float]] = {}
+        #: The scorer that recorded each of those names, or "" if it was no declared scorer.
+        self.metric_owners: dict[str, str] = {}
         #: The grade of each document that retrieval scorers took for relevant, by id.
         self.relevant: dict[str, float] = {}
         #: The tokens of each call of a built-in judge.
@@ -212,7 +214,7 @@ def follow_spans() -> None:
     except ImportError as error:
         raise DeclarationError(
             f"Meta.opentelemetry needs the OpenTelemetry SDK ({error}): "
-            'pip install "pytest-evals[opentelemetry]"'
+            "pip install opentelemetry-sdk"
         ) from None
     collecting.install(_current_place)
 

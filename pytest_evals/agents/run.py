@@ -36,7 +36,7 @@ class AgentRun:
     """
 
     __slots__ = (
-        *("output", "tools_used", "steps", "usage", "error", "messages", "ended"),
+        *("output", "tools_used", "steps", "usage", "error", "messages", "ended", "replies"),
         *("accept_cut_off", "declared", "framework", "is_read", "is_response"),
     )
 
@@ -65,6 +65,8 @@ class AgentRun:
         self.messages: list[Message] | None = None
         #: What ended the conversation, if `Meta.user` held it: "user" or "max_turns".
         self.ended: Ending | None = None
+        # The output of each turn of that conversation, if some are not text.
+        self.replies: list[Any] | None = None
         self.accept_cut_off = accept_cut_off
         # Whether `output` is the answer already. Reading it again could take a part of it
         # for reasoning.

@@ -26,7 +26,7 @@ Brief: {goal}
 
 {conversation}User:"""
 _REMINDER = " Your last try had no words, so write at least one sentence."
-_STOP_MARK = re.compile(r"#{2,}\s*STOP\s*#{2,}", re.IGNORECASE)
+_STOP_MARK = re.compile(r"[*_`]*#{2,}\s*STOP\s*#{2,}[*_`]*\.?", re.IGNORECASE)
 _OWN_LABEL = re.compile(r"\A\s*User:")
 _NEXT_SPEAKER = re.compile(r"^(?:User|Assistant):", re.MULTILINE)
 
@@ -52,6 +52,8 @@ class User(ABC):
     calls_a_model = False
     #: Whether a call of `speak` that failed can be made again without starting afresh.
     can_repeat = True
+    #: Whether it can read any field of the case, and not only the input.
+    takes_case = False
 
     @property
     @abstractmethod
@@ -135,6 +137,7 @@ class FunctionUser(User):
         supplied = ("case", "env") if has_env else ("case",)
         self._keywords = [name for name in supplied if name in signature.parameters]
         self.can_repeat = "env" not in self._keywords
+        self.takes_case = "case" in self._keywords
         self._takes_messages_by_name = "messages" in signature.parameters
         try:
             self._call(signature.bind, Situation([], None, None, None, False))

@@ -95,6 +95,7 @@ def _small_case(case: CaseResult) -> CaseResult:
         error=case.error and _shortened_text(error_summary(case.error)),
         errored_in=case.errored_in,
         digest=case.digest,
+        reference_digests=case.reference_digests,
         altered=altered,
         trials=case.trials and [_small_trial(trial) for trial in case.trials],
         input=None,

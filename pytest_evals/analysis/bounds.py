@@ -27,6 +27,10 @@ def check_bound(result: EvalResult, bound: MetricBound) -> Check:
         **result.mean_scores,
         **result.metrics,
     }
+    if name in result.mean_scores and name in recorded_figures(result):
+        return Check(False, f"{name!r} is both a scorer and a recorded metric. Rename one")
+    if name.startswith(gap_name("")) and name in map(gap_name, recorded_figures(result).values()):
+        figures.setdefault(name, 0)
     if name not in figures and (fix := _how_to_measure(name) or _how_to_record(name, figures)):
         return Check(False, f"there is no metric {name!r} to gate. {fix}")
     if reason := miss(bound, figures) or _missed_by_unknowns(result, bound):

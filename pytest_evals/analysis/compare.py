@@ -57,7 +57,7 @@ class _Pairing:
             old = unpaired.pop(case.id, None)
             if old is None:
                 self.added.append(case)
-            elif old.digest != case.digest:
+            elif case.is_edit_of(old):
                 self.edited.append((old, case))
             else:
                 self.pairs.append((old, case))

@@ -17,6 +17,7 @@ class EnvironmentFactory(NamedTuple):
     #: Whether it is declared with `async def`.
     is_async: bool
     name: str
+    takes_case: bool = True
 
 
 def resolve_environment(given: Any) -> EnvironmentFactory:
@@ -34,12 +35,12 @@ def resolve_environment(given: Any) -> EnvironmentFactory:
     try:
         signature = inspect.signature(given)
     except (TypeError, ValueError):  # Some built-ins, such as dict, have no signature.
-        return EnvironmentFactory(lambda case: given(), False, name)
+        return EnvironmentFactory(lambda case: given(), False, name, takes_case=False)
     if "case" in signature.parameters and _accepts(signature, case=None):
         return EnvironmentFactory(lambda case: given(case=case), is_async(given), name)
     # An optional parameter by another name, as in TemporaryDirectory(suffix=None), is no case.
     if _accepts(signature):
-        return EnvironmentFactory(lambda case: given(), is_async(given), name)
+        return EnvironmentFactory(lambda case: given(), is_async(given), name, takes_case=False)
     if _accepts(signature, None):
         return EnvironmentFactory(given, is_async(given), name)
     raise DeclarationError(

@@ -154,7 +154,7 @@ class Plan:
     def env_scorer_codes(self, case: PlannedCase) -> dict[str, str]:
         """For each scorer that takes `env`, a hash of all that its score of this case rests on.
 
-        It is empty for a scorer whose code is in no file, and so cannot be shown to be the same.
+        It is empty for a scorer that cannot be shown to be the same.
         """
         return {
             scorer.name: scorer.env_code

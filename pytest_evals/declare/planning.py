@@ -160,6 +160,8 @@ def _load_cases(plan: Plan, secrets: Secrets) -> list[PlannedCase]:
         needs_input=plan.needs_input,
         needs_reference=_scorer_needing_reference(plan),
         scorer_fields=[(field, scorer.name) for scorer in plan.scorers for field in scorer.fields],
+        reference_fields=[field for scorer in plan.scorers for field in scorer.reference_fields],
+        hashes_fields=any(one and one.takes_case for one in (plan.environment, plan.user)),
     )
     cases = builder.build(rows)
     if isinstance(plan.user, ScriptedUser):

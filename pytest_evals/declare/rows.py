@@ -43,6 +43,10 @@ class PlannedCase(msgspec.Struct, gc=False):
     row_digest: str
     #: The row's value, as text, for each field of `Meta.group_by`.
     groups: dict[str, str] | None
+    #: A hash of each field that `select` takes for a reference.
+    reference_digests: dict[str, str] | None = None
+    #: A hash of each field that an environment or a user function could build the trial from.
+    field_digests: dict[str, str] | None = None
 
 
 class _Contents(Snapshot):
@@ -71,7 +75,8 @@ class CaseBuilder:
 
     Without `needs_input`, rows may lack the default input field, and are then their own input.
     `needs_reference` names a scorer that cannot work without one; `scorer_fields` pairs each
-    field that a scorer reads with that scorer's name.
+    field that a scorer reads with that scorer's name. `reference_fields` are those of them that
+    `select` takes for references. With `hashes_fields`, each case gets `field_digests`.
     """
 
     def __init__(
@@ -82,12 +87,16 @@ class CaseBuilder:
         needs_input: bool,
         needs_reference: str | None,
         scorer_fields: Sequence[tuple[str, str]],
+        reference_fields: Sequence[str],
+        hashes_fields: bool,
     ) -> None:
         self._options = options
         self._secrets = secrets
         self._needs_input = needs_input or options.input_field is not None
         self._needs_reference = needs_reference
         self._scorer_fields = scorer_fields
+        self._reference_fields = reference_fields
+        self._hashes_fields = hashes_fields
         self._position_of_id: dict[str, int] = {}
         self._copies_of_input: dict[str, int] = {}
 
@@ -134,7 +143,25 @@ class CaseBuilder:
                 for field in options.group_by
             }
         digest = _hash(self._canonical((given, expected)), 8)
-        return PlannedCase(case_id, position, row, given, expected, digest, row_digest, groups)
+        case = PlannedCase(case_id, position, row, given, expected, digest, row_digest, groups)
+        if self._reference_fields:
+            self._add_references(case)
+        if self._hashes_fields:
+            rest = _without_fields(row, [options.expected_field, *self._reference_fields])
+            case.field_digests = {
+                _hash(str(name).encode(errors="replace"), 3): _hash(self._canonical(value), 4)
+                for name, value in rest.items()
+            }
+        return case
+
+    def _add_references(self, case: PlannedCase) -> None:
+        """They stay out of `digest`, so that adding a scorer does not count as editing the case."""
+        values = {name: value_at(case.row, name) for name in self._reference_fields}
+        case.reference_digests = {
+            name: _hash(self._canonical(value), 8) for name, value in values.items()
+        }
+        if not self._options.expected_field:
+            case.expected = values
 
     def _input(self, row: Row, position: int) -> Any:
         """The input field or, where none is needed or found, the row less its reference and id."""
@@ -143,13 +170,7 @@ class CaseBuilder:
         if self._needs_input or field in row or find_field(row, field):
             return _read(row, field, "Meta.input_field", position)
         # The id is a hash of the input, and must outlive a correction of the reference.
-        named = [name for name in (options.expected_field, options.case_id_field) if name]
-        # Most fields are columns, which are left out sooner without a walk.
-        columns = [find_field(row, name) for name in named]
-        if None not in columns:
-            return {name: value for name, value in row.items() if name not in columns}
-        walks = [walk(row, name) for name in named]
-        return without(row, [reached.keys for reached in walks if reached.remaining is None])
+        return _without_fields(row, [options.expected_field, options.case_id_field])
 
     def _declared_id(self, row: Row, field: str, position: int) -> str:
         value = _read(row, field, "Meta.case_id_field", position)
@@ -209,6 +230,17 @@ class CaseBuilder:
             # that holds an address never matches again, so that result is not reused.
             encoded += ascii(row).encode()
         return encoded
+
+
+def _without_fields(row: Row, fields: Sequence[str | None]) -> dict[str, Any]:
+    named = [name for name in fields if name]
+    # Most fields are columns, which are left out sooner without a walk.
+    columns = [find_field(row, name) for name in named]
+    if None not in columns:
+        return {name: value for name, value in row.items() if name not in columns}
+    walks = [walk(row, name) for name in named]
+    rest: dict[str, Any] = without(row, [one.keys for one in walks if one.remaining is None])
+    return rest
 
 
 def _read(row: Row, field: str, wanted_by: str, position: int) -> Any:

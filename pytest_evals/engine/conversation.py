@@ -2,18 +2,21 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import pairwise
 from time import perf_counter
 from typing import Any, TypeVar
 
 from pytest_evals.agents.chat import Chat
 from pytest_evals.agents.failures import transient_failure
 from pytest_evals.agents.history import FunctionChat, without_earlier_turns
+from pytest_evals.agents.reasoning import without_reasoning
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.agents.steps import lacks_tools
 from pytest_evals.agents.target import Target
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.agents.users import ScriptedUser, Situation, User
+from pytest_evals.analysis.recorded import FIRST_TOKEN
 from pytest_evals.datasets.case import Case
 from pytest_evals.declare.plan import Plan
 from pytest_evals.declare.scripts import read_script
@@ -138,7 +141,7 @@ class ConversationRun:
         result = await call_recorded(send, self._plan.is_async, caller, recording)
         seconds = perf_counter() - recording.began
         await recording.wait_for_spans(caller.sleep)
-        last_reply = self._messages[-2]["content"] if self._turns else None
+        last_reply = _plain_text(self._turns[-1][0].output) if self._turns else None
         _, run, _ = read_call(without_earlier_turns(result, text, last_reply), recording)
         if run.error:
             self._failed_run = run
@@ -147,10 +150,27 @@ class ConversationRun:
         self._chat.keep(result, reply)
         self._recording = None
         self._turns.append((run, recording.began))
-        self._messages.append({"role": "assistant", "content": reply})
+        said = "\n\n".join(filter(None, [*self._said_before(reply, run), reply]))
+        self._messages.append({"role": "assistant", "content": said})
         self.latency += seconds
         for name, values in recording.metrics.items():
             self.metrics.setdefault(name, []).extend(values)
+        if waits := self.metrics.get(FIRST_TOKEN):
+            # A mean would hide a slow turn from a gate.
+            self.metrics[FIRST_TOKEN] = [max(waits)]
+
+    def _said_before(self, reply: str, run: AgentRun) -> list[str]:
+        """What else the assistant said in a turn, such as "Let me check" before a tool call."""
+        if run.messages is not None:
+            texts = [one["content"] for one in run.messages if one["role"] == "assistant"]
+            return texts[:-1] if texts[-1:] == [reply] else texts
+        if not self._chat.says_its_model_steps:
+            return []
+        return [
+            without_reasoning(AgentRun(step.get("content") or "")).output
+            for step, following in pairwise(run.steps)
+            if (step["type"], following["type"]) == ("model", "tool")
+        ]
 
     def so_far(self) -> AgentRun:
         """One run of all the turns, with what a turn that did not finish had done."""
@@ -174,6 +194,8 @@ class ConversationRun:
         output = turns[-1][0].output if turns else None
         whole = AgentRun.exactly(output, tools, steps, total_usage(run.usage for run, _ in turns))
         whole.messages, whole.ended = self._messages.copy(), self._ended
+        if not all(isinstance(run.output, str) for run, _ in self._turns):
+            whole.replies = [run.output for run, _ in self._turns]
         return whole
 
     def note_user_tokens(self, record: Trial) -> None:

@@ -159,6 +159,8 @@ class CaseJob:
             position=case.position,
             digest=case.digest,
             row_digest=case.row_digest,
+            reference_digests=case.reference_digests,
+            field_digests=case.field_digests,
             groups=case.groups,
         )
 

@@ -13,8 +13,8 @@ from pytest_evals.store.records import CaseResult, Trial
 from pytest_evals.values.snapshot import Snapshot
 
 _NO_OUTPUT = (
-    "The run being rescored has no output for this case: it is new, its input changed, "
-    "or it never finished. Run the target for it."
+    "The run being rescored has no output for this case: it is new, it never finished, or its "
+    "input changed, or a field that its environment or user could read. Run the target for it."
 )
 
 _TrialT = TypeVar("_TrialT", bound=Trial)
@@ -79,6 +79,10 @@ def _by_trial(records: Iterable[CaseResult]) -> dict[int, Trial]:
 
 
 def _has_same_input(job: CaseJob, record: CaseResult) -> bool:
+    # An environment or a user function makes the other fields of the row a part of the input.
+    before, now = record.field_digests or {}, job.case.field_digests or {}
+    if any(before[name] != now[name] for name in before.keys() & now):
+        return False
     as_stored = Snapshot(job.setup.secrets).value
     given = as_stored(job.case.input)
     # The earlier run may have masked less than this one does.
@@ -135,10 +139,6 @@ def without_scores(stored: _TrialT) -> _TrialT:
     """Scores that were read from an environment stay, as nothing could give them again."""
     unscored = _with_only(stored, stored.env_scorers or ())
     unscored.judge_usage = unscored.relevant = None
-    if stored.metrics and stored.scorer_metrics:
-        kept = stored.metrics.keys() - stored.scorer_metrics
-        unscored.metrics = {name: stored.metrics[name] for name in sorted(kept)} or None
-        unscored.scorer_metrics = ()
     return unscored
 
 
@@ -155,10 +155,16 @@ def _without_stale_env_scores(job: CaseJob, stored: Trial) -> Trial:
 
 
 def _with_only(stored: _TrialT, scorers: Container[str]) -> _TrialT:
-    """The trial with the scores, reasons and replies of these scorers alone."""
-    replies = stored.judge_replies or {}
+    """The trial with the scores, reasons, replies and metrics of these scorers alone."""
+    replies, metrics, owners = stored.judge_replies or {}, stored.metrics, stored.scorer_metrics
+    if metrics and owners:
+        dropped = {name for name, owner in owners.items() if owner not in scorers}
+        metrics = {name: value for name, value in metrics.items() if name not in dropped}
+        owners = {name: owner for name, owner in owners.items() if name not in dropped}
     return replace(
         stored,
+        metrics=metrics or None,
+        scorer_metrics=owners or None,
         scores={name: score for name, score in stored.scores.items() if name in scorers},
         reasons={name: reason for name, reason in stored.reasons.items() if name in scorers},
         judge_replies={name: reply for name, reply in replies.items() if name in scorers} or None,

@@ -119,7 +119,7 @@ class ScoreMethod:
             return part
         tools = part.tools_used if whole.tools_used is None else whole.tools_used
         run = AgentRun.exactly(part.output, tools, whole.steps or part.steps, whole.usage)
-        run.messages, run.ended = whole.messages, whole.ended
+        run.messages, run.ended, run.replies = whole.messages, whole.ended, whole.replies
         return run
 
     def _raise_any_refusal(self) -> None:

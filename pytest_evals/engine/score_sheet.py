@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_evals.agents.metrics import mean_metrics
+from pytest_evals.agents.metrics import mean_metrics, shared_name
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.engine.callers import CaseTimeout
@@ -77,17 +77,15 @@ class ScoreSheet:
         return first_error
 
     def _write_metrics(self, record: Trial) -> EvalsError | None:
-        """A rescore could not take a scorer's share out of a mean, so no name may be shared."""
-        ours, earlier = mean_metrics(self.recording.metrics), record.metrics or {}
-        if shared := ours.keys() & earlier.keys() - set(record.scorer_metrics):
-            error = EvalsError(
-                f"The target and a scorer both recorded the metric {min(shared)!r}. "
-                "Give each a name of its own."
-            )
-            note_error(record, error, "scorer", self._secrets)
-            return error
-        record.metrics = earlier | ours
-        record.scorer_metrics = tuple(sorted({*record.scorer_metrics, *ours}))
+        ours, earlier = mean_metrics(self.recording.metrics, self._secrets), record.metrics or {}
+        recorded_by = self.recording.metric_owners.copy()
+        owners = {self._secrets.mask(name): owner for name, owner in recorded_by.items()}
+        earlier_owners = record.scorer_metrics or {}
+        for name in sorted(ours.keys() & earlier.keys()):
+            if earlier_owners.get(name) != owners.get(name, ""):
+                note_error(record, error := shared_name(name), "scorer", self._secrets)
+                return error
+        record.metrics, record.scorer_metrics = earlier | ours, earlier_owners | owners
         return None
 
     def _write_tokens(self, record: Trial, scores: dict[str, Score]) -> None:

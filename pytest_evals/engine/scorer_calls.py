@@ -6,6 +6,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from pytest_evals.agents.metrics import running_scorer
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import INSTANT_SECONDS, Branch, Caller, is_awaitable
 from pytest_evals.engine.score_sheet import ScoreSheet
@@ -31,6 +32,9 @@ class _Position:
             self.scorer = None
         self._began = perf_counter()
         return self.scorer
+
+    def name(self) -> str:
+        return "" if self.scorer is None else self.scorer.name
 
     def is_slow(self) -> bool:
         return perf_counter() - self._began > INSTANT_SECONDS
@@ -103,14 +107,19 @@ class ScorerCalls:
 
     async def _run_branch(self, queue: deque[BoundScorer], caller: Caller) -> None:
         position = _Position(queue)
-        while position.advance():
-            try:
-                await self._attempts.run(partial(self._try, position, caller), caller)
-            except (Exception, SystemExit) as error:
-                # The time limit may pass just as the last scorer returns.
-                if position.scorer is None:
-                    raise
-                self._sheet.add_error(position.scorer.name, error)
+        running_scorer.set(position.name)
+        try:
+            while position.advance():
+                try:
+                    await self._attempts.run(partial(self._try, position, caller), caller)
+                except (Exception, SystemExit) as error:
+                    # The time limit may pass just as the last scorer returns.
+                    if position.scorer is None:
+                        raise
+                    self._sheet.add_error(position.scorer.name, error)
+        finally:
+            # A task that is destroyed with its loop ends in another context, where reset() raises.
+            running_scorer.set(str)
         if queue is self._env_queue and self._has_scorers_left():
             self._on_slow_score()
 

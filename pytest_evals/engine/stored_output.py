@@ -32,6 +32,7 @@ from pytest_evals.values.snapshot import Snapshot
 
 _NO_DIFFERENCE = Original()
 _OUR_ATTRIBUTES = frozenset({*dir(EvalMethods), *EvalMethods.__annotations__})
+_LOSSES = frozenset({"cut", "masked"})
 _RETURN_JSON = "or have the target return plain JSON values"
 _RETURN_THE_STATE = "or have predict() return all that is scored"
 
@@ -68,10 +69,17 @@ def store_output(
                 for message in run.messages
             ]
             record.ended = run.ended
-            changes |= texts.changes
+            if run.replies is not None:
+                notes["typed_replies"] = True
+            if texts.changes:
+                notes["altered_messages"] = True
         if trace.changes or _is_users_subclass(run):
             # An unknown object in the trace is no loss to the scorers that read only the answer.
-            changes |= trace.changes & {"cut", "masked"}
+            if trace.changes & _LOSSES:
+                retrievals = [step for step in run.steps if step["type"] == "retrieval"]
+                others = [step for step in run.steps if step["type"] != "retrieval"]
+                notes["altered_retrievals"] = bool(_losses(retrievals, secrets))
+                changes |= _losses([*others, {"tools": run.tools_used}], secrets)
             notes["typed_trace"] = True
             notes["typed_arguments"] = not _have_same_arguments(run.steps, record.trace)
     if changes:
@@ -86,6 +94,12 @@ def store_output(
         notes["attributes"] = tuple(sorted(vars(instance).keys() - _OUR_ATTRIBUTES))
     if notes:
         record.original = Original(**notes)
+
+
+def _losses(steps: list[Step], secrets: Secrets) -> set[str]:
+    snapshot = Snapshot(secrets)
+    snapshot.steps(steps)
+    return snapshot.changes & _LOSSES
 
 
 def _is_users_subclass(run: AgentRun) -> bool:
@@ -135,12 +149,19 @@ def copy_output(record: Trial, stored: Trial, secrets: Secrets) -> None:
     store_output(record, run, run, secrets, is_agent_run=stored.agent_run)
     record.altered = tuple(sorted({*record.altered, *stored.altered}))
     record.retyped, record.bare_answer = stored.retyped, stored.bare_answer
-    record.original = stored.original
+    now, record.original = record.original, stored.original
+    if now and (now.altered_retrievals or now.altered_messages):
+        before = stored.original or _NO_DIFFERENCE
+        record.original = replace(
+            before,
+            altered_retrievals=before.altered_retrievals or now.altered_retrievals,
+            altered_messages=before.altered_messages or now.altered_messages,
+        )
     if stored.original and stored.original.readings:
         snapshot = Snapshot(secrets)
         snapshot.value(stored.original.readings)
         if snapshot.changes:
-            record.original = replace(stored.original, readings=None)
+            record.original = replace(record.original or stored.original, readings=None)
 
 
 def restore_output(stored: Trial) -> tuple[Any, AgentRun]:
@@ -241,22 +262,37 @@ def _why_score_differs(stored: Trial) -> str | None:
         return _refusal(cause, "or use Meta.scorers, which get the answer that was read from it")
     if stored.retyped:
         return _refusal(f"score() gets {_typed_output(original)}", _RETURN_JSON)
-    if original.typed_trace and not stored.bare_answer:
-        return _refusal("score() gets a run that holds Python objects", _RETURN_JSON)
+    if (original.typed_trace or original.altered_messages) and not stored.bare_answer:
+        return _refusal("score() gets a run that holds Python objects or secrets", _RETURN_JSON)
     return None
 
 
 def _why_scorer_differs(stored: Trial, scorer: BoundScorer) -> str | None:
     original = stored.original or _NO_DIFFERENCE
+    if part := _altered_part(original, scorer.reads):
+        return (
+            f"Scorer {scorer.name!r} reads {part}, which were stored masked or cut, so the score "
+            "could differ. Run the target for this case."
+        )
     if stored.retyped and not _reads_output_alike(stored, original, scorer):
         cause = f"reads {_typed_output(original)}"
     elif original.typed_trace and Reads.RUN_OBJECT in scorer.reads:
         cause = "reads a run that holds Python objects"
+    elif original.typed_replies and Reads.REPLIES in scorer.reads:
+        return _refusal(f"Scorer {scorer.name!r} reads structured replies", "or reply in text")
     elif original.typed_arguments and Reads.TOOL_ARGUMENTS in scorer.reads:
         cause = "reads tool arguments that hold Python objects"
     else:
         return None
     return _refusal(f"Scorer {scorer.name!r} {cause}", _RETURN_JSON)
+
+
+def _altered_part(original: Original, reads: Reads) -> str | None:
+    if original.altered_retrievals and reads & (Reads.RETRIEVALS | Reads.RUN_OBJECT):
+        return "the retrieved documents"
+    if original.altered_messages and reads & (Reads.MESSAGES | Reads.RUN_OBJECT):
+        return "the conversation's messages"
+    return None
 
 
 def _reads_output_alike(stored: Trial, original: Original, scorer: BoundScorer) -> bool:

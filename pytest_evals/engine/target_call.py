@@ -19,10 +19,19 @@ async def call_recorded(
 ) -> Any:
     """What the function gives. If that is a stream, it is read to its end."""
     with recording:
-        result = await caller.call(function, is_async)
+        call = function if is_async else partial(_call_and_read, function)
+        result = await caller.call(call, is_async)
         if type(result) not in PLAIN_TYPES and (reader := stream_reader(result)):
             result = await caller.call(partial(reader.call, result), reader.is_async)
     return result
+
+
+def _call_and_read(function: Callable[[], Any]) -> Any:
+    """A sync stream may rest on its maker's thread or context variables, so it is read there."""
+    result = function()
+    if type(result) in PLAIN_TYPES or (reader := stream_reader(result)) is None:
+        return result
+    return reader.call(result)
 
 
 def read_call(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from pytest_evals.agents.metrics import mean_metrics
+from pytest_evals.agents.metrics import mean_metrics, shared_name
 from pytest_evals.agents.recording import Recording
 from pytest_evals.agents.run import AgentRun
 from pytest_evals.datasets.case import Case
@@ -144,14 +144,14 @@ class TrialRun:
         self._recording = None
         self._store(self.record, run, output, is_agent_run=is_agent_run)
         if recording.metrics:
-            self.record.metrics = mean_metrics(recording.metrics)
+            self.record.metrics = mean_metrics(recording.metrics, self._secrets)
         raise_reported_error(run)
         return output, run
 
     async def _prepare_retry(self, caller: Caller) -> None:
         self._recording = self._conversation = None
-        self.record = replace(self.job.blank_record("errored"), trial=self.record.trial)
         await self._tear_down(caller)
+        self.record = replace(self.job.blank_record("errored"), trial=self.record.trial)
         if self.job.setup.has_case_fixtures:
             raise _NeedsFreshFixtures
         caller.restart_clock()
@@ -176,8 +176,12 @@ class TrialRun:
         finally:
             if environment.closed.done():
                 self.environment = self._env = None
-        if metrics := environment.recording.metrics:
-            self.record.metrics = (self.record.metrics or {}) | mean_metrics(metrics)
+        if environment.recording.metrics:
+            ours = mean_metrics(environment.recording.metrics, self._secrets)
+            others = self.record.metrics or {}
+            if shared := ours.keys() & others:
+                raise shared_name(min(shared))
+            self.record.metrics = others | ours
 
     async def _tear_down_at_end(self, caller: Caller) -> None:
         record = self.record
@@ -207,7 +211,7 @@ class TrialRun:
         self._conversation = None
         self.record.latency = conversation.latency
         if conversation.metrics:
-            self.record.metrics = mean_metrics(conversation.metrics)
+            self.record.metrics = mean_metrics(conversation.metrics, self._secrets)
         return run.output, run
 
     def _store_conversation(self, record: CaseResult, conversation: "ConversationRun") -> AgentRun:

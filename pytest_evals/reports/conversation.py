@@ -106,6 +106,18 @@ def _said(step: Step) -> str | None:
     return content.strip() if step.get("type") == "model" and isinstance(content, str) else None
 
 
+def _parts(reply: str, texts: list[str]) -> list[str]:
+    """A turn's message joins all that the assistant said. Each part is shown where it was said."""
+    if reply.strip() in texts:
+        return [reply]
+    parts = []
+    for text in texts:
+        if reply.startswith(f"{text}\n\n"):
+            parts.append(text)
+            reply = reply[len(text) + 2 :]
+    return [*parts, reply]
+
+
 def _events(trace: list[Step], indexes: list[int], replies: list[str]) -> list[Event]:
     """A turn's steps and replies in one order. Each reply takes the place of the step that said it.
 
@@ -114,6 +126,8 @@ def _events(trace: list[Step], indexes: list[int], replies: list[str]) -> list[E
     saying: dict[str | None, list[int]] = defaultdict(list)
     for index in indexes:
         saying[_said(trace[index])].append(index)
+    texts = [text for index in indexes if (text := _said(trace[index]))]
+    replies = [part for reply in replies for part in _parts(reply, texts)]
     left = list(indexes)
     events = []
     for reply in reversed(replies):

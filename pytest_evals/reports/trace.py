@@ -66,6 +66,8 @@ class ShownTrace:
     def _parts(self, index: int, drawn: set[str]) -> list[tuple[str, object]]:
         step = self._trial.trace[index]
         drawn = {"type", "name", *drawn, *self.waterfall.drawn_keys(index)}
+        if step.get("type") == "retrieval":
+            drawn.add("recorded")
         if waterfall.duration(step) is not None:
             drawn.add("duration")
         if self._trial.messages and type(step.get("turn")) is int:

@@ -18,8 +18,8 @@ _LEFT_OUT = "was left out, as only text can be shown"
 _DIGIT = "[A-Za-z0-9+/_-]"
 _WRAPPED = rf"(?:(?:{_DIGIT}{{64}}|{_DIGIT}{{76}})\r?\n)"
 _DATA_URL = (
-    r"(?i)data:([\w.+-]{1,80}/[\w.+-]{1,100})?(?:;[\w.+=-]{1,200}){0,8};base64,"
-    rf"{_WRAPPED}*+(?:{_DIGIT}|%2B|%2F)*+(?:=|%3D){{0,2}}"
+    r"(?i)data:([\w.+-]{1,80}\\?/[\w.+-]{1,100})?(?:;[\w.+=-]{1,200}){0,8};base64,"
+    rf"{_WRAPPED}*+(?:{_DIGIT}|%2B|%2F|\\/)*+(?:=|%3D){{0,2}}"
 )
 _RUN = rf"(?<!{_DIGIT})(?:{_WRAPPED}++{_DIGIT}*+|{_DIGIT}{{32,}}+)={{0,2}}"
 _ONLY_BASE64 = rf"(?:{_DIGIT}|\r?\n){{16,}}+=*\s*|{_DIGIT}++={{1,2}}"
@@ -88,6 +88,9 @@ def _payload_notices(block: dict[str, object], key: str) -> dict[str, object]:
         names = ("result",)
     elif kind != "text" and (media_type or kind in _BLOCK_TYPES or key in _BLOCK_KEYS):
         names = _PAYLOAD_KEYS
+        if not (media_type or kind in _BLOCK_TYPES):
+            # Under a key as common as "source", a name such as "orders_2024" is no payload.
+            names = tuple(name for name in names if not _is_a_name(block.get(name)))
     notices: dict[str, object] = {
         name: _notice(media_type) for name in names if _is_payload(block.get(name))
     }
@@ -96,6 +99,10 @@ def _payload_notices(block: dict[str, object], key: str) -> dict[str, object]:
     if isinstance(images, list | tuple) and ("role" in block or "prompt" in block):
         notices["images"] = [_notice("image") if _is_payload(one) else one for one in images]
     return notices
+
+
+def _is_a_name(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"[\w-]{1,100}", value) is not None
 
 
 def _is_payload(value: object) -> bool:

@@ -22,6 +22,12 @@ class Reads(Flag):
     RUN_OBJECT = auto()
     #: The arguments of tool calls, as plain data.
     TOOL_ARGUMENTS = auto()
+    #: The documents that were retrieved.
+    RETRIEVALS = auto()
+    #: The texts of a conversation.
+    MESSAGES = auto()
+    #: The output of each of its turns.
+    REPLIES = auto()
 
 
 class BoundScorer(NamedTuple):
@@ -47,10 +53,12 @@ class BoundScorer(NamedTuple):
     wants_run: bool = False
     #: It cannot be called without the trial's environment.
     needs_env: bool = False
-    #: For a scorer that takes `env`, a hash of its code; empty if that is in no file.
+    #: For a scorer that takes `env`, a hash of its code; empty if that cannot be compared.
     env_code: str | None = None
     #: The fields of a case that it reads.
     fields: tuple[str, ...] = ()
+    #: Those of them that it takes for its reference, in place of `Meta.expected_field`.
+    reference_fields: tuple[str, ...] = ()
     #: The parts of a run that it reads.
     reads: Reads = Reads.OUTPUT_DATA
     #: For a scorer that also looks at the output's class: given that class's name and the stored

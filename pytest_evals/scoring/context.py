@@ -23,5 +23,7 @@ class TrialContext(Struct, gc=False):
     case: Any
     #: The trial's environment, or None if the eval declares none.
     env: Any = None
-    #: Whether `run.output` is only a part of what was said, which a judge is to grade by itself.
+    #: Whether `run.output` is a part that was picked out of the answer, as by `select`.
     is_part: bool = False
+    #: If one reply of a conversation is being scored, as by `every_reply`, its turn.
+    turn: int | None = None

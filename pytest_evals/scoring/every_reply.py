@@ -10,7 +10,7 @@ from pytest_evals.agents.steps import tool_names
 from pytest_evals.agents.usage import total_usage
 from pytest_evals.scoring.awaiting import Calls, drive
 from pytest_evals.scoring.binding import bind_unnamed
-from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.score import Score, ScorerError, score_value
@@ -30,7 +30,9 @@ def every_reply(scorer: Callable[..., Any]) -> Scorer:
         def call(context: TrialContext) -> object:
             return drive(_lowest(inner, context), inner.is_async)
 
-        return inner._replace(call=call, description=f"every_reply({inner.description})")
+        description = f"every_reply({inner.description})"
+        reads = inner.reads | Reads.MESSAGES | Reads.REPLIES
+        return inner._replace(call=call, description=description, reads=reads)
 
     return Scorer(bind)
 
@@ -70,13 +72,17 @@ def _replies(context: TrialContext) -> Iterator[tuple[int, TrialContext]]:
         if message["role"] == "user":
             turn, question = turn + 1, message["content"]
         else:
-            reply = _as_it_stood(run, turn, message["content"])
+            output = run.replies[turn - 1] if run.replies else None
+            is_text = output is None or isinstance(output, str)
+            reply = _as_it_stood(run, turn, message["content"] if is_text else output)
+            if at + 1 < len(run.messages):
+                reply.usage = None  # Tokens are kept only for the whole conversation.
             reply.messages = run.messages[: at + 1]
-            yield turn, replace(context, run=reply, input=question, is_part=True)
+            yield turn, replace(context, run=reply, input=question, turn=turn)
 
 
-def _as_it_stood(run: AgentRun, turn: int, text: str) -> AgentRun:
-    earlier = run.with_output(text)
+def _as_it_stood(run: AgentRun, turn: int, output: object) -> AgentRun:
+    earlier = run.with_output(output)
     earlier.steps = [step for step in run.steps if step.get("turn", turn) <= turn]
     if len(earlier.steps) < len(run.steps) and run.tools_used == tool_names(run.steps):
         earlier.tools_used = tool_names(earlier.steps)

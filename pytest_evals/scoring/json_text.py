@@ -12,6 +12,10 @@ class NotJSON(ValueError):
     """The text holds no single JSON value."""
 
 
+class FieldText(str):
+    """Text that was a field of a structure. There `"12.5"` is a string, and no number in JSON."""
+
+
 def parse_json(text: str) -> Data:
     """The whole text, or else its only fenced block, as plain data."""
     try:
@@ -56,5 +60,8 @@ def json_or_text(value: object) -> Data:
     data = as_data(value)
     if isinstance(data, str):
         with suppress(NotJSON):
-            return parse_json(data)
+            parsed = parse_json(data)
+            # A field may still hold a whole structure as text, as a tool call's arguments do.
+            if not isinstance(value, FieldText) or isinstance(parsed, dict | list):
+                return parsed
     return data

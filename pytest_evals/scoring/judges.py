@@ -7,7 +7,7 @@ from pytest_evals.agents.targets import resolve_target
 from pytest_evals.scoring.asking import ask_judge
 from pytest_evals.scoring.awaiting import drive
 from pytest_evals.scoring.binary import judge_text
-from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_missing, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest, is_plain_number
@@ -122,16 +122,20 @@ def _judge(name: str, agent: Any, question: _Question, **options: object) -> Sco
 
         def call(context: TrialContext) -> object:
             sections = _sections(question, context)
-            is_whole = "conversation" in sections and not context.is_part
+            is_whole = "conversation" in sections and not context.is_part and context.turn is None
             prompt = _prompt(sections, question.scale, _CONVERSATION if is_whole else _ANSWER)
             return drive(ask_judge(target, prompt, question.scale, description), target.is_async)
 
+        reads = Reads.OUTPUT_DATA | Reads.MESSAGES
+        if question.needs_context and question.context_field is None:
+            reads |= Reads.RETRIEVALS
         return BoundScorer(
             call,
             description,
             is_async=target.is_async,
             needs_expected=question.needs_reference,
             fields=() if question.context_field is None else (question.context_field,),
+            reads=reads,
         )
 
     return Scorer(bind)
@@ -154,6 +158,11 @@ def _sections(question: _Question, context: TrialContext) -> dict[str, str]:
 def _context_text(field: str | None, context: TrialContext) -> str:
     if field is None and (documents := retrieved_documents(context.run)) is not None:
         return _retrieved_text(documents)
+    if field is None and any(step["type"] == "retrieval" for step in context.run.steps):
+        raise ScorerError(
+            "This run's retrieval failed or does not show its documents, so faithfulness has "
+            "nothing to judge against. If the target goes on without any, record_retrieval([])."
+        )
     name, case = field or "context", context.case
     if case is None or name not in case or is_missing(case[name]):
         other_fix = "" if field else " To judge against a search, call record_retrieval(documents)."

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from pytest_evals.agents.documents import read_documents
 from pytest_evals.agents.recording import record_relevant
-from pytest_evals.scoring.bound import BoundScorer
+from pytest_evals.agents.run import AgentRun
+from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
@@ -87,7 +88,10 @@ def _scorer(description: str, measure: _Measure, k: int | None) -> Scorer:
         # A set is no ranking, but it is stored as a list.
         return output_class not in ("set", "frozenset")
 
-    bound = BoundScorer(call, description, quick=True, needs_expected=True, can_rescore=can_rescore)
+    reads = Reads.OUTPUT_DATA | Reads.RETRIEVALS
+    bound = BoundScorer(
+        call, description, quick=True, needs_expected=True, reads=reads, can_rescore=can_rescore
+    )
     return Scorer(lambda: bound)
 
 
@@ -106,7 +110,7 @@ def average_precision(gains: list[float], grades: list[float]) -> float:
 def _ranking(context: TrialContext) -> list[str] | None:
     """The ids, best first and each once. None if a part was picked out, and is no list."""
     # Whoever picks a part of the output, such as its citations, means that part to be scored.
-    documents = None if context.is_part else retrieved_documents(context.run)
+    documents = None if context.is_part else retrieved_documents(_ranked_run(context))
     if documents is None:
         listed = _listed_in(context.run.output)
         if listed is None and context.is_part:
@@ -125,6 +129,17 @@ def _ranking(context: TrialContext) -> list[str] | None:
                 '{"id": ..., "text": ...}, or give a LangChain document an "id" in its metadata.'
             )
     return list(dict.fromkeys(document["id"] for document in documents))
+
+
+def _ranked_run(context: TrialContext) -> AgentRun:
+    """One reply of a conversation rests on the latest turn that searched, and not on the first."""
+    run = context.run
+    if context.turn is None:
+        return run
+    turns = [step.get("turn") for step in run.steps if step["type"] == "retrieval"]
+    latest = run.with_output(run.output)
+    latest.steps = [step for step in run.steps if step.get("turn") in turns[-1:]]
+    return latest
 
 
 def _listed_in(output: object) -> object:

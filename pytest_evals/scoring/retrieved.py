@@ -13,8 +13,8 @@ from pytest_evals.values.snapshot import Snapshot
 def retrieved_documents(run: AgentRun) -> list[dict[str, Any]] | None:
     """As `run.retrieved`, and the same for a live run as for its stored form.
 
-    That is why their readers need no flag of `Reads`. `record_retrieval` keeps only text, which is
-    stored exactly. A step that the user wrote may hold anything, so it is read as it is stored.
+    `record_retrieval` keeps only text. A step that the user wrote may hold anything, so it is read
+    as it is stored.
     """
     if not (rankings := rankings_in(run.steps)):
         return None

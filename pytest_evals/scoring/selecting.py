@@ -1,6 +1,7 @@
 """`select`: score one part of the output, against any field of the case."""
 
 from collections.abc import Callable
+from copy import copy
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_missing, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
-from pytest_evals.scoring.json_text import json_or_text
+from pytest_evals.scoring.json_text import FieldText, json_or_text
 from pytest_evals.scoring.score import Score, ScorerError
 from pytest_evals.scoring.values import StoredReadings, one_level, readings_of
+from pytest_evals.values.credentials import is_credential_field
 from pytest_evals.values.fields import MISSING, record_fields, walk
 
 
@@ -47,7 +49,11 @@ def select(
             description=f"select({inner.description}, {paths[1:]}",
         )
         if expected is not None:
-            bound = bound._replace(needs_expected=False, fields=(*inner.fields, expected))
+            bound = bound._replace(
+                needs_expected=False,
+                fields=(*inner.fields, expected),
+                reference_fields=(*inner.reference_fields, expected),
+            )
         if output is not None:
             reads = inner.reads | Reads.OUTPUT_DATA
             bound = bound._replace(reads=reads, can_rescore=selection.can_rescore)
@@ -83,7 +89,19 @@ class _Selection(NamedTuple):
             if part is MISSING:
                 return Score(0, _why_missing(context.run.output, self.output))
             context = replace(context, run=context.run.with_output(part), is_part=True)
-        return (yield self.inner.call(context))
+        score = yield self.inner.call(context)
+        if isinstance(score, Score) and score.reason and self._has_credential(context):
+            score = copy(score)
+            score.reason = "the reason is left out, as it could quote a credential"
+        return score
+
+    def _has_credential(self, context: TrialContext) -> bool:
+        """Apart from its key, such a value would not be masked."""
+        selected = ((self.output, context.run.output), (self.expected, context.expected))
+        return any(
+            path and isinstance(value, str) and is_credential_field(path.rpartition(".")[2], value)
+            for path, value in selected
+        )
 
     def can_rescore(self, output_class: str, stored: object) -> bool:
         assert self.output is not None
@@ -124,6 +142,8 @@ class _Selection(NamedTuple):
         if wants_object or isinstance(parts[0], Decimal | bytes | bytearray):
             return parts[0]
         level = one_level(parts[0])
+        if isinstance(level, str):
+            return FieldText(level)
         return StoredReadings(parts) if isinstance(level, dict | list) else level
 
 

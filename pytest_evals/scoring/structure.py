@@ -15,7 +15,7 @@ from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe, digest
 from pytest_evals.scoring.differences import Matcher
 from pytest_evals.scoring.formats import format_checker
-from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
+from pytest_evals.scoring.json_text import FieldText, NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.references import SEVERAL_REFERENCES, json_reference
 from pytest_evals.scoring.score import Score, ScorerError, shown
 from pytest_evals.scoring.values import Data, as_data, readings_of
@@ -100,6 +100,8 @@ def _best_reading(matcher: Matcher, output: object, expected: object) -> float:
     misses = []
     for reading, reference in product(readings_of(output), readings_of(expected)):
         got, wanted = json_or_text(reading), json_reference(reference)
+        if isinstance(reading, FieldText) and got == as_data(reference):
+            wanted = got
         if (score := rule(got, wanted, matcher)) == 1:
             return score
         misses.append((score, got, wanted))
@@ -124,7 +126,10 @@ def json_schema(schema_or_model: Any) -> Scorer:
             return True  # Validated already. With aliases, its dump would not be valid.
         data = "" if output is None else as_data(output)
         try:
-            fault = find_fault(parse_json(data) if isinstance(data, str) else data)
+            if isinstance(output, FieldText):
+                fault = find_fault(json_or_text(output))
+            else:
+                fault = find_fault(parse_json(data) if isinstance(data, str) else data)
         except NotJSON as error:
             fault = f"the output is not JSON: {error}"
         return True if fault is None else Score(0, shortened(fault, 300))

@@ -69,6 +69,11 @@ class Original(Struct, kw_only=True, omit_defaults=True, gc=False):
     typed_trace: bool = False
     # Built-in scorers read the arguments of a tool call otherwise than they are stored.
     typed_arguments: bool = False
+    # The retrieved documents, or a conversation's texts, were masked or cut.
+    altered_retrievals: bool = False
+    altered_messages: bool = False
+    # Some replies of a conversation were structures, which are stored as text.
+    typed_replies: bool = False
     # The attributes that were set on the Eval's instance when predict() returned.
     attributes: tuple[str, ...] = ()
 
@@ -122,8 +127,8 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     user_usage_unknown: bool = False
     # The mean of the values that `record_metric` was given, by name.
     metrics: dict[str, float] | None = None
-    # The names among those that scorers recorded, which a rescore drops with the scores.
-    scorer_metrics: tuple[str, ...] = ()
+    # For each of those that a scorer recorded, that scorer. A rescore drops it with the score.
+    scorer_metrics: dict[str, str] | None = None
     # The grade of each document that retrieval scorers took for relevant, by id.
     relevant: dict[str, float] | None = None
     # For each score that was read from the environment, what identifies the scorer's code.
@@ -147,6 +152,10 @@ class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
     digest: str = ""
     # Hash of the whole row, which must be unchanged for a result to be reused.
     row_digest: str = ""
+    # Hash of each field that `select` took for a reference.
+    reference_digests: dict[str, str] | None = None
+    # Hash of each other field, by a hash of its name, if an environment or a user took the case.
+    field_digests: dict[str, str] | None = None
     groups: dict[str, str] | None = None
     trials: list[Trial] | None = None
     # Under pytest, the end of what a case that did not pass printed and logged.
@@ -155,6 +164,15 @@ class CaseResult(Trial, kw_only=True, omit_defaults=True, gc=False):
     @property
     def all_trials(self) -> list[Trial]:
         return self.trials or [self]
+
+    def is_edit_of(self, other: "CaseResult") -> bool:
+        """Whether the input differs from that of the other run's case, or a reference of both."""
+        if self.digest != other.digest:
+            return True
+        ours, theirs = self.reference_digests, other.reference_digests
+        return bool(
+            ours and theirs and any(ours[key] != theirs[key] for key in ours.keys() & theirs)
+        )
 
     @property
     def was_run(self) -> bool:

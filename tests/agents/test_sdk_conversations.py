@@ -4,7 +4,7 @@ import json
 import re
 
 from agent_projects import run_evals
-from mock_llm import MockLLM, answer, lookup, tokens
+from mock_llm import MockLLM, Turn, answer, chat_completion, lookup, tokens
 
 HEADER = """
 from mock_llm import answer
@@ -116,3 +116,50 @@ def test_refusals_failures_and_a_simulated_user(tmp_path):
     case = outcome.cases("Simulated")["0"]
     assert (case["ended"], case["user_usage"]["input_tokens"]) == ("max_turns", 2 * tokens(9, 0)[0])
     assert case["usage"]["input_tokens"] == 2 * tokens(0, 0)[0]
+
+
+GRAPHS = """
+from typing import Any
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+class State(MessagesState):
+    structured_response: Any
+
+def decide(state):
+    if len(state["messages"]) == 1:
+        return {"messages": [("ai", "Yes")], "structured_response": {"decision": "refund"}}
+    return {"messages": [("ai", "No refund")]}
+
+builder = StateGraph(State).add_node(decide).add_edge(START, "decide")
+
+class Graphs(Talk):
+    class Meta:
+        dataset = [{"id": 0, "input": ["Refund?", "Sure?"], "answer": "No refund"}]
+        variants = {"plain": builder.compile(), "saved": builder.compile(InMemorySaver())}
+"""
+
+
+def test_a_structured_response_answers_only_its_own_turn(tmp_path):
+    outcome = run_evals(tmp_path, {"evals.py": HEADER + GRAPHS})
+    assert outcome.code == 0, outcome.output
+
+
+PREAMBLE = """
+import sdk_agents
+
+class Chatty(Talk):
+    class Meta:
+        dataset = [{"id": 0, "input": ["case 1"], "answer": answer(1)}]
+        target = sdk_agents.pydantic_ai("chatty")
+"""
+
+
+def test_what_an_agent_says_before_a_tool_call_is_in_its_message(tmp_path):
+    with MockLLM() as server:
+        turn = Turn("chatty", "Let me look.", "lookup", {"key": 1}, "call", (1, 1))
+        server.scripted.append(chat_completion(turn))
+        files = {"evals.py": HEADER + PREAMBLE}
+        outcome = run_evals(tmp_path, files, environment=server.environment)
+    case = outcome.cases("Chatty")["0"]
+    assert (outcome.code, case["messages"][1]["content"]) == (0, f"Let me look.\n\n{answer(1)}")

@@ -84,7 +84,7 @@ def test_without_the_sdk_collection_names_the_extra(sandbox):
     )
     outcome = sandbox.run()
     assert outcome.code == 2
-    assert 'pip install "pytest-evals[opentelemetry]"' in outcome.text
+    assert "pip install opentelemetry-sdk" in outcome.text
     assert sandbox.take_calls() == []
 
 

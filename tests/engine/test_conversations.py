@@ -64,7 +64,7 @@ def test_a_simulated_user(sandbox, kind):
     sandbox.evals(f"""{CHAT}
     SAYS = {{
         "stops": ["Hi", "<think>Done.</think>###STOP###"],
-        "confirms": ["User: Hi\\nAssistant: Bye\\nUser: ###STOP###", "Yes, do it. ### STOP###"],
+        "confirms": ["User: Hi\\nAssistant: Bye\\nUser: ###STOP###", "Yes, do it. **### STOP###**"],
         "hesitates": ["###STOP###", " ", "Hi", None, "###STOP###"],
         "rambles": ["a", "b", "c", "d"],
         "mute": ["Hi", "", "", ""],
@@ -158,6 +158,70 @@ def test_a_returned_history_counts_once_and_comes_back(sandbox, returned):
     """)
     assert sandbox.run().code == 0
     assert sandbox.cases()["0"]["tools_used"] == ["look"] * 3
+
+
+@pytest.mark.parametrize("returned", ["new", "messages + new", "as_langchain(messages + new)"])
+def test_all_that_a_turn_said_and_did_counts_once(sandbox, returned):
+    sandbox.evals(f"""{CHAT}
+    from langchain_core.messages import convert_to_messages
+    def as_langchain(messages):
+        converted = convert_to_messages(messages)
+        for message in converted:
+            message.response_metadata = {{"model_name": "m"}}
+        return converted
+    def agent(messages):
+        called(len(messages))
+        call = {{"id": "1", "type": "function", "function": {{"name": "pay", "arguments": "{{}}"}}}}
+        new = [
+            {{"role": "assistant", "content": "The PIN is 4711.", "tool_calls": [call]}},
+            {{"role": "tool", "tool_call_id": "1", "content": "paid"}},
+            {{"role": "user", "content": "Now answer."}},
+            {{"role": "assistant", "content": f"Done {{len(messages)}}."}},
+        ]
+        return {returned}
+    class A(Chat):
+        class Meta:
+            target, scorers = agent, {{"discreet": every_reply(not_contains("4711"))}}
+    """)
+    text = sandbox.run("--show-failures").text
+    case = sandbox.cases()["0"]
+    assert case["tools_used"] == ["pay"] * 3
+    assert sandbox.take_calls() == ["1", "6", "11"]
+    assert (case["output"], texts(case)[-1]) == ("Done 11.", "The PIN is 4711.\n\nDone 11.")
+    assert (case["status"], text.count("assistant  The PIN is 4711.")) == ("failed", 3)
+
+
+def test_every_reply_gets_structures_as_they_are_and_each_turns_ranking(sandbox):
+    sandbox.evals(f"""{CHAT}
+    def agent(messages):
+        record_retrieval([messages[-1]["content"]])
+        return {{"turn": len(messages)}}
+    class A(Chat):
+        class Meta:
+            dataset = [{{"id": 0, "input": ["a", "b"], "answer": ["a"]}}]
+            target = agent
+            scorers = {{
+                "odd": every_reply(lambda output: output["turn"] % 2),
+                "recall": every_reply(recall_at(1)),
+            }}
+    """)
+    sandbox.run()
+    case = sandbox.cases()["0"]
+    assert (case["scores"], case["reasons"]["recall"][:6]) == ({"odd": 1, "recall": 0}, "turn 2")
+    assert "reads structured replies" in sandbox.run("--eval-rescore=latest").text
+
+
+def test_the_first_token_of_a_conversation_is_that_of_its_slowest_turn(sandbox):
+    sandbox.evals(f"""{CHAT}
+    def agent(messages):
+        time.sleep(0.3 * (len(messages) == 3))
+        yield from ["You said ", messages[-1]["content"]]
+    class A(Chat):
+        class Meta:
+            target = agent
+    """)
+    assert sandbox.run().code == 0
+    assert sandbox.cases()["0"]["metrics"]["time_to_first_token"] >= 0.3
 
 
 def test_an_agent_that_adds_or_rewords_user_messages(sandbox):

@@ -392,6 +392,53 @@ def test_a_rescore_keeps_a_score_of_the_environment_while_it_holds(sandbox, work
     assert sandbox.take_calls() == []
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "is_kept"),
+    [
+        ("partial(below, limit=Decimal(9))", "partial(below, limit=Decimal(9))", True),
+        ("partial(below, limit=Decimal(9))", "partial(below, limit=Decimal(1))", False),
+        ("holds(lambda env: True)", "holds(lambda env: False)", False),
+        ("partial(below, limit=9, client=object())",) * 2 + (False,),
+    ],
+)
+def test_a_rescore_minds_what_a_scorer_was_made_with(sandbox, before, after, is_kept):
+    sandbox.write(
+        "checks.py",
+        """
+        from pytest_evals import record_metric
+        def below(env, limit, client=None):
+            record_metric("size", env)
+            return env < limit
+        def holds(check): return lambda env: check(env)
+        """,
+    )
+    for scorer, flags in ((before, []), (after, ["--eval-rescore=latest"])):
+        sandbox.evals(f"""
+            from decimal import Decimal
+            from functools import partial
+            from checks import *
+            class A(Base):
+                class Meta:
+                    environment, scorers = lambda: 5, {{"state": {scorer}}}
+        """)
+        sandbox.run(*flags)
+    assert set(sandbox.statuses()) == {"passed" if is_kept else "errored"}
+    assert sandbox.cases()["0"].get("metrics") == ({"size": 5} if is_kept else None)
+
+
+def test_a_rescore_refuses_a_row_that_would_build_another_environment(sandbox):
+    rows = "[{{'id': n, 'input': 0, 'stock': {}, 'answer': {}}} for n in range(2)]"
+    for stock, answer, flags in (("1", "0", []), ("n", "1", ["--eval-rescore=latest"])):
+        sandbox.evals(f"""
+            class A(Base):
+                class Meta:
+                    dataset = {rows.format(stock, answer)}
+                    environment, target = lambda case: case.stock, lambda n, env: env
+        """)
+        sandbox.run(*flags)
+    assert sandbox.statuses() == ["errored", "passed"]
+
+
 def test_a_score_method_is_not_rescored_without_its_environment(sandbox):
     sandbox.evals("""
         class A(Base):

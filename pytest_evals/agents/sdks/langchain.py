@@ -46,6 +46,9 @@ class _GraphChat(Chat):
         input: object = text
         if self._state:
             state = {} if self._has_memory else self._state
+            if self._state.get("structured_response") is not None:
+                # It is read as the turn's answer, so a turn that writes none must not inherit it.
+                state = state | {"structured_response": None}
             # Without a reducer, a new list of messages replaces the saved one.
             appends = self._has_memory and has(self._caller.graph.channels["messages"], "operator")
             earlier = [] if appends else self._state["messages"]

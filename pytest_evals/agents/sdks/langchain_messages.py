@@ -91,8 +91,17 @@ def add_turn(trace: Trace, reply: object) -> str | None:
         trace.call(field(call, "id"), str(field(call, "name")), field(call, "args"))
     if not _came_from_a_model(reply) and _GIVING_UP.match(trace.answer):
         return f"LangChain gave up: {trace.answer}"
-    error = metadata_error(field(reply, "response_metadata"), trace.answer)
+    metadata = field(reply, "response_metadata")
+    if tag(reply, "type") == "AIMessageChunk" and _lacks_final_event(metadata):
+        return cut_off("the stream ended before its final event", trace.answer)
+    error = metadata_error(metadata, trace.answer)
     return error or unfinished(blocks, trace.answer)
+
+
+def _lacks_final_event(metadata: object) -> bool:
+    """The streams of these two providers always end by saying why."""
+    has_reason = any(field(metadata, key) for key in (*_REASON_KEYS, "status"))
+    return tag(metadata, "model_provider") in ("openai", "anthropic") and not has_reason
 
 
 def metadata_error(metadata: object, text: str) -> CutOff | None:

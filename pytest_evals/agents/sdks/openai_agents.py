@@ -67,6 +67,8 @@ class _AgentChat(Chat):
     After a handoff, the agent that took over gets the next message.
     """
 
+    says_its_model_steps = True
+
     def __init__(self, agent: Any, env: object) -> None:
         self._agent = agent
         self._env = env

@@ -48,6 +48,8 @@ def target(agent: Any) -> Target | None:
 class _AgentChat(Chat):
     """Runs an agent on its own earlier messages, with the environment as its `deps`."""
 
+    says_its_model_steps = True
+
     def __init__(self, agent: Any, env: object) -> None:
         self._agent = agent
         self._options: dict[str, object] = {} if env is None else {"deps": env}
