@@ -51,8 +51,16 @@ class Recording:
 
     #: The spans of the call, if they are to be read.
     spans: "SpanCollector | None" = None
+    #: Whether work that outlives the call is expected, as after a time-out or in an environment.
+    #: Otherwise such work, as of a shared worker that the call started, may be any case's.
+    expects_late_work = False
+    # In an environment's recording, that of the target's latest call.
+    _target: "Recording | None" = None
 
-    def __init__(self, reads_spans: bool = False) -> None:
+    def __init__(self, reads_spans: bool = False, environment: "Recording | None" = None) -> None:
+        """While this is open, it also takes the work of tasks that `environment` has started."""
+        if environment is not None:
+            environment._target = self
         #: When the call began, by `perf_counter`. A step's "start" counts from here.
         self.began = perf_counter()
         #: The values that `record_metric` was given, by name.
@@ -86,7 +94,9 @@ class Recording:
             self.spans.open()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and (issubclass(kind, TimeoutError) or not issubclass(kind, Exception)):
+            self.expects_late_work = True
         _open.discard(self)
         if self.spans is not None:
             self.spans.close()
@@ -220,9 +230,16 @@ def follow_spans() -> None:
 
 
 def _current_place() -> "tuple[SpanCollector | None, bool] | None":
-    if (recording := _current.get()) is None:
+    if (recording := _in_force()) is None:
         return None
-    return recording.spans, recording in _open
+    return recording.spans, recording in _open or recording.expects_late_work
+
+
+def _in_force() -> Recording | None:
+    recording = _current.get()
+    if recording is not None and recording._target in _open:
+        return recording._target
+    return recording
 
 
 def _new_collector() -> "SpanCollector":
@@ -233,7 +250,7 @@ def _new_collector() -> "SpanCollector":
 
 def current_recording(caller: str) -> Recording | None:
     """The running case's recording, or None outside an eval. `caller` is named in the error."""
-    recording = _current.get()
+    recording = _in_force()
     if recording is None and _open:
         raise EvalsError(_NO_CONTEXT.format(caller))
     return recording

@@ -58,6 +58,7 @@ class ConversationRun:
         case: Case,
         env: Any,
         attempts: Attempts,
+        new_recording: Callable[[], Recording],
     ) -> None:
         """`predict` calls the eval's overridden `predict()`, if it has one."""
         self.latency = 0.0
@@ -68,6 +69,7 @@ class ConversationRun:
         self._case = case
         self._env = env
         self._attempts = attempts
+        self._new_recording = new_recording
         self._input = plan.input_of(case)
         if isinstance(user, ScriptedUser):
             self._input = read_script(self._input)
@@ -136,7 +138,7 @@ class ConversationRun:
 
     async def _answer(self, text: str, caller: Caller) -> None:
         self._failed_run = None
-        self._recording = recording = Recording(self._plan.options.opentelemetry)
+        self._recording = recording = self._new_recording()
         send = partial(self._chat.send, text)
         result = await call_recorded(send, self._plan.is_async, caller, recording)
         seconds = perf_counter() - recording.began

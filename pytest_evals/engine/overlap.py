@@ -11,4 +11,7 @@ def may_overlap(first: Plan, second: Plan, *, across_targets: bool) -> bool:
     # A call that blocks the loop, within its own eval's time limit, would use up a shorter one.
     if first.options.timeout != second.options.timeout:
         return False
+    # A span from a thread that knows no case makes the counts of every case in flight unknown.
+    if first.options.opentelemetry != second.options.opentelemetry:
+        return False
     return across_targets or first.has_same_target(second)

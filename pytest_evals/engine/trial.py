@@ -134,7 +134,7 @@ class TrialRun:
         if plan.user:
             return await self._converse(plan.user, caller)
         began = perf_counter()
-        self._recording = recording = Recording(plan.options.opentelemetry)
+        self._recording = recording = self._new_recording()
         result = await call_recorded(self._call_target, plan.is_async, caller, recording)
         self.record.latency = perf_counter() - began
         if recording.spans is not None:
@@ -147,6 +147,10 @@ class TrialRun:
             self.record.metrics = mean_metrics(recording.metrics, self._secrets)
         raise_reported_error(run)
         return output, run
+
+    def _new_recording(self) -> Recording:
+        environment = self.environment.recording if self.environment else None
+        return Recording(self._plan.options.opentelemetry, environment)
 
     async def _prepare_retry(self, caller: Caller) -> None:
         self._recording = self._conversation = None
@@ -203,7 +207,7 @@ class TrialRun:
         plan = self._plan
         predict = self._predict if plan.own_predict else None
         self._conversation = conversation = ConversationRun(
-            plan, user, predict, self._fresh_case(), self._env, self._attempts
+            plan, user, predict, self._fresh_case(), self._env, self._attempts, self._new_recording
         )
         has_state = plan.environment is not None or self.job.setup.has_case_fixtures
         await conversation.hold(caller, can_repeat_turn=not has_state)

@@ -59,6 +59,7 @@ class TrialEnvironment:
     def __init__(self, factory: EnvironmentFactory, case: Case, prefers_async: bool) -> None:
         self.value: Any = None
         self.recording = Recording()
+        self.recording.expects_late_work = True
         self.closed: Future[BaseException | None] = Future()
         self._factory = factory
         self._case = case

@@ -19,6 +19,7 @@ from pytest_evals import (
     Usage,
     llm_judge,
     max_steps,
+    record_retrieval,
     record_step,
     scripted_user,
     used_tool,
@@ -436,3 +437,92 @@ def test_one_turn_without_spans_leaves_a_conversations_counts_unknown():
 
     case = case_of(target, user=scripted_user(), dataset=[{"input": ["Hello.", "Find it."]}])
     assert (case.errored_in, case.tools_used, case.usage) == (None, None, None)
+
+
+def test_a_reranked_list_stands_beside_a_retrieval_span():
+    def target(_):
+        found = [{"id": name, "content": f"About {name}."} for name in "abc"]
+        with operation(
+            "retrieval", retrieval_documents=json.dumps(found), retrieval_query_text="q"
+        ):
+            record_retrieval(["c", "b", "a"], query="q")
+
+    case = case_of(target)
+    run = AgentRun(None, steps=case.trace)
+    assert [document["id"] for document in run.retrieved] == ["c", "b", "a"]
+
+
+def test_the_work_of_a_task_that_the_environment_started_is_its_trials():
+    async def service():
+        requests = asyncio.Queue()
+
+        async def serve():
+            while done := await requests.get():
+                chat(usage=(1000, 100), calls=[("delete_all", {})])
+                done.set()
+
+        chat(usage=(5, 5))
+        task = asyncio.create_task(serve())
+        yield requests
+        task.cancel()
+
+    async def target(_, env):
+        await env.put(done := asyncio.Event())
+        await done.wait()
+        chat()
+
+    for case in cases_of(target, 4, environment=service):
+        assert (case.tools_used, case.usage) == (["delete_all"], Usage(1010, 101))
+
+
+def test_a_worker_that_an_earlier_case_started_leaves_counts_unknown():
+    requests, workers = asyncio.Queue(), []
+
+    async def serve():
+        for _ in range(2):
+            done = await requests.get()
+            chat()
+            done.set()
+
+    async def target(_):
+        if not workers:
+            workers.append(asyncio.create_task(serve()))
+        await requests.put(done := asyncio.Event())
+        await done.wait()
+        chat()
+
+    first, second = cases_of(target, 2, concurrency=1)
+    assert first.usage == Usage(20, 2)
+    assert_unknown(second, "does not know its case")
+
+
+def test_a_later_tools_span_does_not_stand_for_an_earlier_call():
+    def target(_):
+        for reason in ("tool_calls", "tool_calls"):
+            attributes = model_attributes(reason=reason)
+            del attributes["gen_ai.output.messages"]
+            APP.start_span("chat", attributes=attributes).end()
+        with operation("execute_tool", tool_name="save"):
+            pass
+
+    assert case_of(target).tools_used is None
+
+
+def test_arguments_that_a_length_limit_cut_are_not_recorded():
+    tracer = new_tracer(span_limits=SpanLimits(max_span_attribute_length=40))
+
+    def target(_):
+        arguments = json.dumps({"text": "long " * 20})
+        with operation("execute_tool", tracer, tool_name="save", tool_call_arguments=arguments):
+            pass
+
+    assert "arguments" not in case_of(target).trace[0]
+
+
+def test_a_count_without_its_cached_tokens_is_the_same_call():
+    def target(_):
+        cached = {"gen_ai.usage.cache_read.input_tokens": 150}
+        APP.start_span("chat", attributes=model_attributes(usage=(160, 2)) | cached).end()
+        record_step(usage=(10, 2))
+
+    assert case_of(target).usage == Usage(160, 2)

@@ -1,7 +1,9 @@
 """All that a case's spans tell: the steps, the model calls, and what they cannot show."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from pytest_evals.agents.merging import is_answered, same_call
@@ -16,9 +18,9 @@ if TYPE_CHECKING:
 
 _UNSAMPLED = "A sampler dropped spans of this case. Set OTEL_TRACES_SAMPLER=always_on for evals."
 _STRAY = (
-    "The span {0!r} started in a thread that does not know its case, and may be this case's. "
-    "Send `traceparent` with each request, and have the server continue that trace. In a pool, "
-    "submit `contextvars.copy_context().run, work, argument`."
+    "The span {0!r} started in a thread or task that does not know its case, and may be this "
+    "case's. Send `traceparent` with each request, and have the server continue that trace. In a "
+    "pool, submit `contextvars.copy_context().run, work, argument`."
 )
 _STILL_OPEN = "The span {0!r} was still open after the target had returned. Wait for that work."
 _BACKDATED = (
@@ -32,6 +34,7 @@ _NO_CONTENT = (
     "messages, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only."
 )
 _ASKS_FOR_TOOLS = ("tool_call", "tool_calls", "tool_use", "function_call")
+_START = attrgetter("start")
 
 
 class SpanAccount:
@@ -69,15 +72,27 @@ class SpanAccount:
 
     def why_tools_are_unknown(self) -> str | None:
         """A span without the model's reply leaves it to the tools' own spans, if there are any."""
-        last_run = self._tool_runs[-1].start if self._tool_runs else -math.inf
         for call in self.calls:
-            if call.calls is not None or call.start < last_run:
+            if call.calls is not None:
+                continue
+            if call.stop_reason in _ASKS_FOR_TOOLS:
+                if not self._is_followed_by_a_tool(call):
+                    return _NO_CONTENT.format(call.name)
                 continue
             # A provider may give "stop" for a reply with tool calls, so that alone shows nothing.
             is_in_agent = any(one.kind == "agent" for one in self._tree.ancestors(call))
-            if call.stop_reason in _ASKS_FOR_TOOLS or not (is_in_agent or self._tool_runs):
+            if not (is_in_agent or self._tool_runs):
                 return _NO_CONTENT.format(call.name)
         return None
+
+    def _is_followed_by_a_tool(self, call: Operation) -> bool:
+        """Whether a tool's span starts before the next model call under the same parent."""
+        at = bisect_left(self._tool_runs, call.start, key=_START)
+        if at == len(self._tool_runs):
+            return False
+        first = bisect_left(self.calls, call.end, key=_START)
+        last = bisect_left(self.calls, self._tool_runs[at].start, key=_START)
+        return all(one is call or one.parent != call.parent for one in self.calls[first:last])
 
     def steps(self, real_tools: set[str] | None = None) -> list[Step]:
         """The trace. A tool call follows the turn that asked for it, as it does in any trace.

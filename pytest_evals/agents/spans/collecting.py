@@ -38,7 +38,7 @@ class SpanCollector:
         self.began = time_ns()
         #: Each span, with the time at which it was made. The start that it states may be earlier.
         self.spans: list[tuple[ReadableSpan, int]] = []
-        #: The spans that started meanwhile in threads that know no case. Any may be this case's.
+        #: The spans that started meanwhile where no case is known. Any may be this case's.
         self.strays: list[ReadableSpan] = []
         #: Whether a sampler has dropped any of the case's spans.
         self.has_unsampled = False
@@ -71,8 +71,8 @@ class SpanCollector:
             self.has_unsampled = True
 
 
-# The recording of the context in which a span starts: its collector, and whether it is open. Only
-# a target's recording has a collector.
+# The recording of the context in which a span starts: its collector, and whether it expects work.
+# Only a target's recording has a collector.
 Place: TypeAlias = tuple[SpanCollector | None, bool]
 
 
@@ -125,13 +125,16 @@ def _assign(span: trace.Span, parent_id: int, place: Place | None) -> None:
     owner = _owners.get(parent_id)
     # A server's task keeps the context that it was started in, so a parent says more. But a parent
     # may be left over from a case that has ended, and a judge that a target calls is no part of it.
+    is_outsider = _is_runs_context.get() or parent_id in _outsiders
     if place is not None:
-        collector, is_open = place
-        if owner not in _open or (is_open and collector is None):
-            owner = collector
+        collector, expects_work = place
+        is_outsider = expects_work
+        if owner not in _open or (expects_work and collector is None):
+            # A task that outlives the call in which it was started may work for any case by now.
+            owner = collector if expects_work or collector in _open else None
     if owner is not None:
         owner._add(span)
-    elif place is not None or _is_runs_context.get() or parent_id in _outsiders:
+    elif is_outsider:
         _outsiders[span.get_span_context().span_id] = span
     elif isinstance(span, ReadableSpan):
         for collector in _open.copy():

@@ -31,6 +31,16 @@ def merge_documents(preferred: Documents | None, other: Documents | None) -> Doc
     return other if _has_texts(other) and not _has_texts(preferred) else preferred
 
 
+def add_to_recorded(recorded: Documents | None, seen: Documents | None) -> Documents | None:
+    """The user's list may be reranked, so a document gains only what one of its id or text has."""
+    known = {(key, one[key]): one for one in seen or () for key in ("id", "text") if key in one}
+
+    def completed(own: dict[str, Any]) -> dict[str, Any]:
+        return next((known[pair] | own for pair in own.items() if pair in known), own)
+
+    return recorded and list(map(completed, recorded))
+
+
 def _may_be_same(one: dict[str, Any], other: dict[str, Any]) -> bool:
     shared = one.keys() & other.keys() & {"id", "text"}
     return not shared or any(str(one[key]) == str(other[key]) for key in shared)

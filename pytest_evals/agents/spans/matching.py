@@ -2,7 +2,7 @@
 
 from pytest_evals.agents import merging
 from pytest_evals.agents.run import AgentRun, Conversation
-from pytest_evals.agents.spans.documents import Retrieval, merge_documents
+from pytest_evals.agents.spans.documents import Retrieval, add_to_recorded, merge_documents
 from pytest_evals.store.records import Step
 
 _PLACING = ("start", "duration", "span", "parent")
@@ -48,7 +48,8 @@ def _joined(span: Step, known: Step) -> Step:
     if merging.is_answered(known):
         for key in {"result", "error"} - known.keys():
             joined.pop(key, None)
-    if documents := merge_documents(_retrieval(known).documents, _retrieval(span).documents):
+    merge = add_to_recorded if known.get("recorded") else merge_documents
+    if documents := merge(_retrieval(known).documents, _retrieval(span).documents):
         joined["documents"] = documents
     return joined
 

@@ -43,6 +43,8 @@ class Operation(msgspec.Struct, eq=False):
     id: str | None = None
 
     usage: Usage | None = None
+    #: How many of the input tokens were read from a cache or written to one.
+    cached_tokens: int | None = None
     text: str | None = None
     #: The tool calls that the model asked for.
     calls: list[ToolCall] | None = None

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 # LangChain gives these to a reply that came with no id, so the client's span cannot have them.
 _MADE_UP_IDS = ("lc_run-", "run-")
+_CACHED_TOKENS = (
+    *(f"gen_ai.usage.cache_{use}.input_tokens" for use in ("read", "write", "creation")),
+    *(f"llm.token_count.prompt_details.cache_{use}" for use in ("read", "write")),
+)
 
 
 def read_span(span: "ReadableSpan", began: int = 0, made: int = 0) -> Operation:
@@ -23,6 +27,8 @@ def read_span(span: "ReadableSpan", began: int = 0, made: int = 0) -> Operation:
     end = span.end_time
     operation = _from_attributes(span)
     operation.name = operation.name or span.name
+    cached = [(span.attributes or {}).get(name) for name in _CACHED_TOKENS]
+    operation.cached_tokens = sum(count for count in cached if isinstance(count, int)) or None
     operation.span = f"{span.context.span_id:016x}"
     operation.parent = f"{span.parent.span_id:016x}" if span.parent else None
     operation.scopes = frozenset([getattr(span.instrumentation_scope, "name", "")])
@@ -50,6 +56,14 @@ def fill_in(operation: Operation, other: Operation) -> None:
 def _from_attributes(span: "ReadableSpan") -> Operation:
     given = span.attributes or {}
     attributes = {name: _thawed(given.get(name)) for name in given}
+    # A text as long as the limit was cut, and its start must not be compared as if it were whole.
+    limit = getattr(getattr(span, "_limits", None), "max_span_attribute_length", None)
+    if limit is not None:
+        attributes = {
+            name: value
+            for name, value in attributes.items()
+            if not (isinstance(value, str) and len(value) == limit)
+        }
     operation = genai.read(attributes)
     other = openinference.read(attributes, has_dropped=span.dropped_attributes > 0)
     if operation is None or other is None:

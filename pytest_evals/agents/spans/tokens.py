@@ -40,7 +40,7 @@ def count_tokens(
     The run's tokens are those of `calls`, which are known one by one, and a rest, such as an
     agent's total. `replies` are the calls that the frameworks' observers saw.
     """
-    shared, unseen = _pair(spans, calls)
+    shared, unseen = _pair(spans, _with_cached_tokens(calls, spans))
     others = [span for span in spans if span not in shared]
     # What `record_step(usage=...)` was given may be the total of several calls.
     unseen = [call for call in unseen if not _is_total(call, others)]
@@ -63,6 +63,20 @@ def count_tokens(
     usage = total_usage(counted)
     why = None if usage else _why_no_count(spans) or _UNSEEN_CALL
     return Tokens(usage, why, has_unseen_calls)
+
+
+def _with_cached_tokens(calls: list[Call], spans: list[Operation]) -> list[Call]:
+    """A count that a user copied from Anthropic's response lacks the cached tokens of its span."""
+    whole: dict[Usage | None, Usage] = {
+        span.usage + Usage(-span.cached_tokens, 0): span.usage
+        for span in spans
+        if span.usage and span.cached_tokens
+    }
+    exact = {span.usage for span in spans}
+    return [
+        call if call.usage in exact else call._replace(usage=whole.get(call.usage, call.usage))
+        for call in calls
+    ]
 
 
 def _pair(spans: list[Operation], calls: list[Call]) -> tuple[dict[Operation, Call], list[Call]]:
