@@ -68,22 +68,23 @@ def _replies(context: TrialContext) -> Iterator[tuple[int, TrialContext]]:
         yield 1, context
         return
     turn, question = 0, context.input
+    last_turn = sum(message["role"] == "user" for message in run.messages)
     for at, message in enumerate(run.messages):
         if message["role"] == "user":
             turn, question = turn + 1, message["content"]
         else:
             output = run.replies[turn - 1] if run.replies else None
             is_text = output is None or isinstance(output, str)
-            reply = _as_it_stood(run, turn, message["content"] if is_text else output)
+            reply = _as_it_stood(run, turn, last_turn, message["content"] if is_text else output)
             if at + 1 < len(run.messages):
                 reply.usage = None  # Tokens are kept only for the whole conversation.
             reply.messages = run.messages[: at + 1]
             yield turn, replace(context, run=reply, input=question, turn=turn)
 
 
-def _as_it_stood(run: AgentRun, turn: int, output: object) -> AgentRun:
+def _as_it_stood(run: AgentRun, turn: int, last_turn: int, output: object) -> AgentRun:
     earlier = run.with_output(output)
-    earlier.steps = [step for step in run.steps if step.get("turn", turn) <= turn]
+    earlier.steps = [step for step in run.steps if step.get("turn", last_turn) <= turn]
     if len(earlier.steps) < len(run.steps) and run.tools_used == tool_names(run.steps):
         earlier.tools_used = tool_names(earlier.steps)
     return earlier

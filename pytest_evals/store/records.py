@@ -31,7 +31,8 @@ RegressionRule: TypeAlias = Literal["any", "significant"]
 # Where they are known, a step also has these:
 # - "start" and "duration", in seconds. The trial's first call of the target starts at 0.
 # - "span", which names the step, and "parent", the "span" of the step inside which it ran.
-# - "turn", in a conversation: the number of the user's message that it answers, from 1.
+# - "turn", in a conversation: the number of the user's message that it answers, from 1. In a
+#   returned list of messages, the steps of the last turn have none.
 Step: TypeAlias = dict[str, Any]
 
 

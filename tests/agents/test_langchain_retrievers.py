@@ -125,7 +125,7 @@ def test_documents_that_are_recorded_too_count_once(given):
         record_retrieval(given(Pages().invoke(question)))
         return "Bergen"
 
-    assert trace(search) == trace(RunnableLambda(search)) == [STEP]
+    assert trace(search) == trace(RunnableLambda(search)) == [STEP | {"recorded": True}]
 
 
 def test_recorded_ids_complete_the_documents_and_another_order_is_another_retrieval():
@@ -138,7 +138,7 @@ def test_recorded_ids_complete_the_documents_and_another_order_is_another_retrie
         record_retrieval(Pages().invoke(question)[::-1])
         return "Bergen"
 
-    assert trace(with_ids) == [STEP]
+    assert trace(with_ids) == [STEP | {"recorded": True}]
     assert len(trace(reranked)) == 2
 
 

@@ -27,7 +27,7 @@ _BODIES = ("content", "tool_calls", "function_call", "refusal", "audio")
 def read(value: object) -> AgentRun | None:
     if not is_conversation(value):
         return None
-    trace = follow(value, numbers_turns=sum(map(is_question, value)) > 1)
+    trace = follow(value, turns=sum(map(is_question, value)))
     error = _unfinished_end(value, trace.answer)
     run = Conversation.exactly(trace.answer, trace.tools_used, trace.steps, error=error)
     run.earlier_steps = lambda: len(follow(value[: _last_question(value)]).steps)
@@ -77,7 +77,8 @@ def last_turn(
     return run
 
 
-def follow(messages: Iterable[object], *, numbers_turns: bool = False) -> Trace:
+def follow(messages: Iterable[object], *, turns: int = 0) -> Trace:
+    """If there are several `turns`, each step before the last of them is given its number."""
     trace = Trace()
     previous_role = None
     turn = 0
@@ -96,8 +97,8 @@ def follow(messages: Iterable[object], *, numbers_turns: bool = False) -> Trace:
         for block in blocks_of(listed(message, "content")):
             add_tool_block(trace, block)
         previous_role = role
-        if numbers_turns:
-            turn += is_question(message)
+        turn += turns > 1 and is_question(message)
+        if turns > 1 and turn < turns:
             for step in trace.steps[steps_before:]:
                 step["turn"] = turn
     return trace
