@@ -115,8 +115,9 @@ class Outage:
         if type(event) is CaseStarted:
             self._calling_since[event.eval, event.id] = time.monotonic()
         elif type(event) is OutputReady:
-            for stage in ("environment", "user", "target"):
-                self._got_through(stage)
+            if self._key_refusals or self._failing_since:
+                for stage in ("environment", "user", "target"):
+                    self._got_through(stage)
         elif type(event) is CaseFinished:
             self._calling_since.pop((event.result.eval, event.result.id), None)
             self._note_verdict(event.result)
