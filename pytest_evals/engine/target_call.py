@@ -50,7 +50,6 @@ def read_call(
         read = None
     returned = read or plain_run(result)
     run = recording.merged(returned, result)
-    run.messages = returned.messages
     if isinstance(result, str):
         result = run.output  # Any reasoning block has gone to the trace.
     elif isinstance(result, AgentRun):

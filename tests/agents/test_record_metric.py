@@ -10,6 +10,7 @@ from doc_blocks import blocks
 from pytest_evals import EvalsError, record_metric
 from pytest_evals.agents.metrics import mean_metrics
 from pytest_evals.agents.recording import Recording
+from pytest_evals.values.secrets import Secrets
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ def test_any_number_is_stored_as_a_float(value):
     with Recording() as recording:
         record_metric("recall@5", value)
         record_metric("recall@5", 0)
-    assert mean_metrics(recording.metrics) == {"recall@5": 0.5}
+    assert mean_metrics(recording.metrics, Secrets()) == {"recall@5": 0.5}
     assert type(recording.metrics["recall@5"][0]) is float
 
 
@@ -131,7 +132,7 @@ def test_a_rescore_drops_what_earlier_scorers_recorded(sandbox):
 def test_a_scorer_cannot_replace_the_targets_value(sandbox):
     sandbox.evals(MEASURED.replace('record_metric("checks"', 'record_metric("depth"'))
     assert sandbox.run().code == 1
-    assert "both recorded the metric 'depth'" in sandbox.cases()["0"]["error"]
+    assert "'depth' was recorded by more than one" in sandbox.cases()["0"]["error"]
     assert figures(sandbox)["depth_mean"] == pytest.approx(4.6)
 
 
