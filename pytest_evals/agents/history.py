@@ -84,7 +84,7 @@ def _place_of_question(messages: Sequence[object], text: str, last_reply: str | 
     1. It is the last message with the user's own words, if that follows the last turn's reply.
     2. It is the first of the user's messages after that reply.
     3. A list that has neither, and opens with the assistant, holds only what is new.
-    4. It is the last of the user's messages.
+    4. In the first turn it is the first of the user's messages, and in any other the last.
     """
     questions: list[int] = []
     for at in reversed(range(len(messages))):

@@ -17,8 +17,14 @@ from pytest_evals.values.secrets import Secrets
 _NAME = r"\w[\w.@/-]{0,99}"
 # A sum of numbers up to this size cannot overflow.
 _LARGEST = 1e100
+
+
+def no_scorer() -> str:
+    return ""
+
+
 #: Gives the name of the scorer that is running, or "" if none is.
-running_scorer: ContextVar[Callable[[], str]] = ContextVar("evals_scorer", default=str)
+running_scorer: ContextVar[Callable[[], str]] = ContextVar("evals_scorer", default=no_scorer)
 
 
 def record_metric(name: str, value: SupportsFloat) -> None:

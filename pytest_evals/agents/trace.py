@@ -37,6 +37,12 @@ class Trace:
         if waiting := self.waiting(call_id):
             waiting.pop(0)["error" if failed else "result"] = content
 
+    def number_steps(self, since: int, turn: int, turns: int) -> None:
+        """Mark the steps from the index `since` on with their turn, unless it is the last one."""
+        if turns > 1 and turn < turns:
+            for step in self.steps[since:]:
+                step["turn"] = turn
+
     @property
     def tools_used(self) -> list[str]:
         return tool_names(self.steps)

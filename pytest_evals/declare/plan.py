@@ -143,7 +143,7 @@ class Plan:
 
     def input_of(self, case: Case) -> Any:
         field = self.options.input_field or "input"
-        # With its own predict(), an eval needs no input field, and the whole case is the input.
+        # An own predict() or a user function needs no input field. The case is then the input.
         return case[field] if self.needs_input or field in case else case
 
     def context(self, case: Case, run: AgentRun, env: Any) -> TrialContext:

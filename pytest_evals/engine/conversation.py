@@ -191,7 +191,7 @@ class ConversationRun:
         # A target that records its tool calls records nothing in a turn that needs none.
         known = [run.tools_used for run, _ in turns if run.tools_used is not None]
         called = [name for names in known for name in names]
-        # With spans, a turn says so if its calls may be missing.
+        # If a turn's spans may lack some tool calls, that turn has a note which says so.
         tools = called if known and not lacks_tools(steps) else None
         output = turns[-1][0].output if turns else None
         whole = AgentRun.exactly(output, tools, steps, total_usage(run.usage for run, _ in turns))

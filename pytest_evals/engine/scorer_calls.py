@@ -6,7 +6,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from pytest_evals.agents.metrics import running_scorer
+from pytest_evals.agents.metrics import no_scorer, running_scorer
 from pytest_evals.engine.attempts import Attempts
 from pytest_evals.engine.callers import INSTANT_SECONDS, Branch, Caller, is_awaitable
 from pytest_evals.engine.score_sheet import ScoreSheet
@@ -119,7 +119,7 @@ class ScorerCalls:
                     self._sheet.add_error(position.scorer.name, error)
         finally:
             # A task that is destroyed with its loop ends in another context, where reset() raises.
-            running_scorer.set(str)
+            running_scorer.set(no_scorer)
         if queue is self._env_queue and self._has_scorers_left():
             self._on_slow_score()
 

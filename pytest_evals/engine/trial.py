@@ -66,7 +66,6 @@ class TrialRun:
     _conversation: "ConversationRun | None" = None
     _sheet: ScoreSheet | None = None
     _instance: EvalMethods | None = None
-    _env: Any = None
     _has_called_target = False
 
     def __init__(self, job: CaseJob) -> None:
@@ -76,6 +75,10 @@ class TrialRun:
         number, self.stored = job.start_trial()
         self.record = job.blank_record("errored")
         self.record.trial = number
+
+    @property
+    def _env(self) -> Any:
+        return self.environment.value if self.environment else None
 
     async def run(self, caller: Caller) -> CaseResult | None:
         """Return the record, or None if the trial has to start again with fresh fixtures."""
@@ -168,7 +171,7 @@ class TrialRun:
         environment = TrialEnvironment(factory, self._fresh_case(), self._plan.is_async)
         self.environment = environment
         await environment.set_up(caller)
-        self._env, self._attempts.stage = environment.value, "target"
+        self._attempts.stage = "target"
         caller.restart_clock()
 
     async def _tear_down(self, caller: Caller) -> None:
@@ -179,7 +182,7 @@ class TrialRun:
             await environment.tear_down(caller)
         finally:
             if environment.closed.done():
-                self.environment = self._env = None
+                self.environment = None
         if environment.recording.metrics:
             ours = mean_metrics(environment.recording.metrics, self._secrets)
             others = self.record.metrics or {}

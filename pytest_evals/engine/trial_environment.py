@@ -45,8 +45,8 @@ class TrialEnvironment:
     - An async one runs in a task of its own, which waits between the two. So it is torn down even
       if the trial's task never ends.
 
-    The teardown is started by `release`, from any thread, and runs once. If its place is stuck in
-    a call that was given up on, it runs in another, as a leak would be worse.
+    The teardown is started by `release`, from any thread, and runs once. If the thread or loop
+    is stuck in a call that was given up on, the teardown runs on another, as a leak would be worse.
 
     Context variables that the set-up sets hold for the rest of the try.
 

@@ -121,11 +121,9 @@ def _listed_in(output: object) -> list[object] | None:
     """The output as a list of ids, which a model may have written out as text."""
     if isinstance(output, str):
         # Most reports need nothing from the scorers, which are slow to import.
-        from pytest_evals.scoring.json_text import json_or_text
-        from pytest_evals.scoring.references import python_literal
+        from pytest_evals.scoring.references import listed_in
 
-        output = json_or_text(output)
-        output = python_literal(output) if isinstance(output, str) else output
+        output = listed_in(output)
     if isinstance(output, list) and all(_id_of(each) is not None for each in output):
         return output
     return None

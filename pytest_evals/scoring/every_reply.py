@@ -49,7 +49,7 @@ def _lowest(inner: BoundScorer, context: TrialContext) -> Calls:
         raise ScorerError("The conversation has no reply of the assistant's to score.")
     lowest, turn = min(scores, key=lambda pair: pair[0])
     reason = f"turn {turn}: {lowest.reason}" if lowest.reason else f"lowest in turn {turn}"
-    judged = [score for score, _ in scores if score.reply is not None or score.usage]
+    judged = [score for score, _ in scores if score.is_judgement]
     whole = Score(
         lowest,
         reason if lowest < 1 or lowest.reason else "",

@@ -11,8 +11,7 @@ from pytest_evals.scoring.bound import BoundScorer, Reads
 from pytest_evals.scoring.builtin import Scorer, factory, is_count, require_option
 from pytest_evals.scoring.context import TrialContext
 from pytest_evals.scoring.describing import describe
-from pytest_evals.scoring.json_text import json_or_text
-from pytest_evals.scoring.references import python_literal
+from pytest_evals.scoring.references import listed_in
 from pytest_evals.scoring.relevance import relevant_grades
 from pytest_evals.scoring.retrieved import retrieved_documents
 from pytest_evals.scoring.score import Score, ScorerError, shown
@@ -112,7 +111,7 @@ def _ranking(context: TrialContext) -> list[str] | None:
     # Whoever picks a part of the output, such as its citations, means that part to be scored.
     documents = None if context.is_part else retrieved_documents(_ranked_run(context))
     if documents is None:
-        listed = _listed_in(context.run.output)
+        listed = listed_in(context.run.output)
         if listed is None and context.is_part:
             return None
         if listed is None:
@@ -140,15 +139,6 @@ def _ranked_run(context: TrialContext) -> AgentRun:
     latest = run.with_output(run.output)
     latest.steps = [step for step in run.steps if step.get("turn") in turns[-1:]]
     return latest
-
-
-def _listed_in(output: object) -> object:
-    if type(output) in (set, frozenset):
-        return None
-    data = json_or_text(output)
-    if isinstance(data, str):
-        data = python_literal(data)
-    return data if isinstance(data, list) else None
 
 
 def _reason(top: list[str], grades: dict[str, float]) -> str:

@@ -3,7 +3,7 @@
 import re
 from ast import literal_eval
 
-from pytest_evals.scoring.json_text import NotJSON, parse_json
+from pytest_evals.scoring.json_text import NotJSON, json_or_text, parse_json
 from pytest_evals.scoring.score import ScorerError, shown
 from pytest_evals.scoring.values import Data, as_data, nfc, text_of
 
@@ -29,6 +29,16 @@ def json_reference(expected: object) -> Data:
                 f"The reference {shown(data)} is not valid JSON ({error}). Fix it in the dataset."
             ) from None
         return data
+
+
+def listed_in(output: object) -> list[Data] | None:
+    """The output as a list, which may be written out as text. A set has no order, so it is none."""
+    if type(output) in (set, frozenset):
+        return None
+    data = json_or_text(output)
+    if isinstance(data, str):
+        data = python_literal(data)
+    return data if isinstance(data, list) else None
 
 
 def python_literal(text: str) -> Data:

@@ -49,6 +49,10 @@ class Score(float):
     def value(self) -> float:
         return float(self)
 
+    @property
+    def is_judgement(self) -> bool:
+        return self.reply is not None or self.usage is not None
+
     def __repr__(self) -> str:
         return f"Score({self.value}, {self.reason!r})" if self.reason else f"Score({self.value})"
 

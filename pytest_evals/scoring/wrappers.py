@@ -67,14 +67,10 @@ def _best(inner: BoundScorer, context: TrialContext, references: list[object]) -
         if score_value(results[-1]) == 1:
             break
     best = max(results, key=score_value)
-    judged = [one for one in results if isinstance(one, Score) and _is_judgement(one)]
+    judged = [one for one in results if isinstance(one, Score) and one.is_judgement]
     if not judged or len(results) == 1:
         return best
     return _with_judgements(best if isinstance(best, Score) else Score(best), judged)
-
-
-def _is_judgement(score: Score) -> bool:
-    return score.reply is not None or score.usage is not None
 
 
 def _with_judgements(best: Score, judged: list[Score]) -> Score:

@@ -97,10 +97,9 @@ def follow(messages: Iterable[object], *, turns: int = 0) -> Trace:
         for block in blocks_of(listed(message, "content")):
             add_tool_block(trace, block)
         previous_role = role
-        turn += turns > 1 and is_question(message)
-        if turns > 1 and turn < turns:
-            for step in trace.steps[steps_before:]:
-                step["turn"] = turn
+        if turns > 1:
+            turn += is_question(message)
+            trace.number_steps(steps_before, turn, turns)
     return trace
 
 

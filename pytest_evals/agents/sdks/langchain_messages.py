@@ -236,9 +236,7 @@ def _follow(messages: list[object], made_up_tools: set[str]) -> AgentRun:
         if _is_reply(message):
             steps_before = len(trace.steps)
             error = add_turn(trace, message)
-            if turns > 1 and turn < turns:
-                for step in trace.steps[steps_before:]:
-                    step["turn"] = turn
+            trace.number_steps(steps_before, turn, turns)
         elif tag(message, "type") == "tool":
             failed = tag(message, "status") == "error"
             trace.result(field(message, "tool_call_id"), field(message, "content"), failed=failed)
